@@ -1,0 +1,94 @@
+"""Scoring speed on a GPU against the baseline on the same card, and what bf16 does to flags.
+
+python -m benchmarks.gpu speed [--model NAME_OR_DIR] [--random-weights]
+python -m benchmarks.gpu agreement [--model NAME_OR_DIR]
+"""
+
+import argparse
+import random
+import statistics
+import tempfile
+from functools import partial
+
+import numpy as np
+import torch
+import transformers
+from sklearn.metrics import roc_auc_score
+
+import layerwatch
+from benchmarks.common import SST2_MODEL, Baseline, rate, rows, texts
+from layerwatch.monitor.scoring import stream_verdicts
+
+
+def fit(model: str, precision: str) -> layerwatch.Profile:
+    encoder = layerwatch.Encoder(model, device="cuda", precision=precision)
+    return layerwatch.fit(encoder, rows("sst2/train"), calibration=texts("sst2/test")[:900])
+
+
+def in_micro_batches(profile: layerwatch.Profile, size: int, messages: list[str]) -> list:
+    batches = (messages[start : start + size] for start in range(0, len(messages), size))
+    return [verdict for batch in batches for verdict in profile.judge(profile.encoder.encode(batch))]
+
+
+def speed(model: str) -> None:
+    profile = fit(model, "bf16")
+    paths = {
+        "baseline, fp32": Baseline(model, "cuda"),
+        "baseline, bf16": Baseline(model, "cuda", torch.bfloat16),
+        **{f"micro-batches of {n}": partial(in_micro_batches, profile, n) for n in (32, 256, 2048)},
+        "a file": lambda messages: sum(1 for _ in stream_verdicts(profile, messages)),
+    }
+    for name, count in (("sst2", 32768), ("imdb", 4096)):
+        pool, chance, baseline = texts(f"{name}/test"), random.Random(0), None
+        for path, work in paths.items():
+            work(chance.choices(pool, k=count))  # warm-up
+            rates = [rate(work, chance.choices(pool, k=count)) for _ in range(3)]
+            median = statistics.median(rates)
+            baseline = baseline or median
+            print(
+                f"{name:5} {path:22} {median:8,.0f} messages/s  {median / baseline:5.1f} x"
+                f"  (from {min(rates):,.0f} to {max(rates):,.0f})"
+            )
+
+
+def agreement(model: str) -> None:
+    normal, strange = texts("sst2/test")[900:], texts("banking77/test")
+    messages, truth = normal + strange, np.arange(len(normal) + len(strange)) >= len(normal)
+    flags = {}
+    for precision in ("fp32", "bf16"):
+        profile = fit(model, precision)
+        verdicts, others = layerwatch.score(profile, messages), in_micro_batches(profile, 7, messages)
+        scores, other_scores = (np.array([v.score for v in run]) for run in (verdicts, others))
+        flags[precision], other_flags = (np.array([v.flagged for v in run]) for run in (verdicts, others))
+        print(
+            f"{precision}: AUROC {roc_auc_score(truth, scores):.4f}, "
+            f"normal flagged {flags[precision][~truth].mean():.2%}, "
+            f"same flag as fp32 {np.mean(flags[precision] == flags['fp32']):.2%}; in batches of 7, "
+            f"same flag {np.mean(flags[precision] == other_flags):.2%} and scores within "
+            f"{np.abs(scores - other_scores).max() / scores[~truth].std():.1g} standard deviations"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=["speed", "agreement"])
+    parser.add_argument("--model", default=SST2_MODEL)
+    parser.add_argument("--random-weights", action="store_true", help="needs only a config and a tokenizer")
+    arguments = parser.parse_args()
+    transformers.utils.logging.disable_progress_bar()
+    print(
+        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers {transformers.__version__}"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        model = arguments.model
+        if arguments.random_weights:
+            torch.manual_seed(0)
+            config = transformers.AutoConfig.from_pretrained(model)
+            transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
+            transformers.AutoTokenizer.from_pretrained(model).save_pretrained(folder)
+            model = folder
+        {"speed": speed, "agreement": agreement}[arguments.measure](model)
+
+
+if __name__ == "__main__":
+    main()

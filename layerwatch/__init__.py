@@ -1,0 +1,37 @@
+"""Flags the messages that a text classifier was not built for.
+
+>>> import layerwatch
+>>> profile = layerwatch.fit("my/classifier", training_texts, calibration=unseen_texts)  # doctest: +SKIP
+>>> layerwatch.score(profile, ["Where is my parcel?"])[0].flagged  # doctest: +SKIP
+True
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from layerwatch.errors import InputError
+
+if TYPE_CHECKING:
+    from layerwatch.monitor.encoder import Encoder
+    from layerwatch.monitor.fitting import calibrate, fit
+    from layerwatch.monitor.profile import Profile
+    from layerwatch.monitor.scoring import score
+    from layerwatch.monitor.verdict import Verdict
+
+__all__ = ["Encoder", "InputError", "Profile", "Verdict", "calibrate", "fit", "score"]
+
+# Imported on first use, so that `layerwatch --help` and a watcher do not wait for torch.
+_HOMES = {
+    "Encoder": "encoder",
+    "Profile": "profile",
+    "Verdict": "verdict",
+    "calibrate": "fitting",
+    "fit": "fitting",
+    "score": "scoring",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'layerwatch' has no attribute {name!r}")
+    return getattr(import_module(f"layerwatch.monitor.{_HOMES[name]}"), name)

@@ -1,0 +1,80 @@
+"""Files of texts: CSV, TSV, JSON Lines, Parquet or plain lines, gzipped or not."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from layerwatch.connectors import tables
+from layerwatch.connectors.tables import Cells, Columns
+from layerwatch.connectors.textio import Lines, head, open_bytes
+from layerwatch.errors import InputError
+from layerwatch.text import Text, clean
+
+
+class Row(NamedTuple):
+    text: Text  # "" where the row has none
+    label: str | None = None
+
+
+class TextFile:
+    """The rows of a file, from the top each time it is iterated. Wholly empty lines are not rows."""
+
+    def __init__(self, path: Path, cells: Callable[[], Cells]) -> None:
+        self._path = path
+        self._cells = cells
+
+    def __iter__(self) -> Iterator[Row]:
+        return (self._row(place, values) for place, values in self._cells())
+
+    def _row(self, place: str, values: Mapping[str, Any]) -> Row:
+        text, pair = self._string(place, values["text"]), self._string(place, values.get("pair"))
+        return Row((text, pair) if text and pair else text, label_name(values.get("label")))
+
+    def _string(self, place: str, value: object) -> str:
+        if value is not None and not isinstance(value, str):
+            raise InputError(f"{self._path}, {place}: the text is not a string but {value!r:.60}.")
+        return clean((value or "").strip())
+
+
+def label_name(value: object) -> str | None:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    return clean(str(value).strip()) or None
+
+
+@contextmanager
+def open_texts(path: Path, columns: Columns, encoding: str | None = None) -> Iterator[TextFile]:
+    with open_bytes(path) as stream:
+        yield TextFile(path, _choose_reader(stream, path, columns, encoding))
+
+
+def read_rows(path: Path, columns: Columns, encoding: str | None = None) -> Iterator[Row]:
+    with open_texts(path, columns, encoding) as rows:
+        yield from rows
+
+
+def _choose_reader(
+    stream: IO[bytes], path: Path, columns: Columns, encoding: str | None
+) -> Callable[[], Cells]:
+    magic = head(stream, 4)
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if magic == b"PAR1" or suffix == ".parquet":
+        return partial(tables.parquet, stream, path, columns)
+    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path} is a workbook or a zip archive. Save its table as CSV.")
+    lines = Lines(stream, path, encoding)
+    if suffix in (".csv", ".tsv"):
+        return partial(tables.delimited, lines, columns, ",;\t|" if suffix == ".csv" else "\t,;|")
+    top = next((line.strip() for line in lines if line.strip()), "")
+    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\{\s*"[^"]*"\s*:', top):
+        return partial(tables.json_array if top.startswith("[") else tables.json_lines, lines, columns)
+    # A pipe has no suffix, and a spreadsheet saves tab-separated text as .txt.
+    header = tables.find_header(lines, columns.text, "\t,;")
+    is_table = header is not None and (header.line == 1 or header.delimiter == "\t") and len(header.names) > 1
+    if is_table or columns != Columns():
+        return partial(tables.delimited, lines, columns, "\t,;")
+    return partial(tables.plain_lines, lines)

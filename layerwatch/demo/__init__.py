@@ -1,0 +1,1 @@
+"""The traffic and the terminal view of `layerwatch demo`."""

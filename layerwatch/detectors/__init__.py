@@ -1,0 +1,1 @@
+"""Mathematics only: tensors in, tensors out. Everywhere, a higher score means stranger."""

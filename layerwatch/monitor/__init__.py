@@ -1,0 +1,1 @@
+"""The job: encoder, profile, scorer and watcher."""

@@ -1,0 +1,79 @@
+"""Replays a forward pass as a CUDA graph.
+
+A micro-batch takes a GPU less time to compute than Python takes to launch its kernels. A graph
+launches them all at once, but fits one shape, so shapes are rounded up to a few sizes.
+"""
+
+import logging
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from layerwatch.detectors.base import Features
+
+log = logging.getLogger(__name__)
+
+# Past this size a pass keeps the GPU busy for longer than its launches take.
+_MAX_ROWS = 1024
+_MAX_TOKENS = 8192
+
+
+def round_up(size: int) -> int:
+    """The next of 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160...: four sizes a doubling."""
+    step = max(8, 1 << max(0, (size - 1).bit_length() - 3))
+    return -(-size // step) * step
+
+
+class GraphedPass:
+    """Calls `forward` through one graph a shape. A result is valid until the next call."""
+
+    def __init__(self, forward: Callable[[Tensor], Features], device: torch.device) -> None:
+        self._forward = forward
+        self._device = device
+        self._stream = torch.cuda.Stream(device)
+        # Graphs never run at the same time, so they share their working memory and their result.
+        self._memory = torch.cuda.graph_pool_handle()
+        self._result: Features | None = None
+        self._graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Tensor, Features]] = {}
+
+    @staticmethod
+    def suits(rows: int, width: int) -> bool:
+        return rows <= _MAX_ROWS and rows * width <= _MAX_TOKENS
+
+    def __call__(self, batch: Tensor) -> Features:
+        with torch.cuda.device(self._device):
+            if batch.shape not in self._graphs:
+                self._graphs[batch.shape] = self._capture(batch.clone())
+            graph, inputs, result = self._graphs[batch.shape]
+            inputs.copy_(batch)
+            graph.replay()
+        return result
+
+    def _capture(self, inputs: Tensor) -> tuple[torch.cuda.CUDAGraph, Tensor, Features]:
+        graph = torch.cuda.CUDAGraph()
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            warm = self._forward(inputs)  # libraries choose kernels on first use, which a graph forbids
+            if self._result is None:
+                self._result = warm.blank(_MAX_ROWS)
+            result = self._result[: len(warm)]
+            self._stream.synchronize()
+            graph.capture_begin(pool=self._memory, capture_error_mode="thread_local")
+            try:
+                result[:] = self._forward(inputs)
+            finally:
+                graph.capture_end()
+        torch.cuda.current_stream().wait_stream(self._stream)
+        return graph, inputs, result
+
+
+def try_graphs(forward: Callable[[Tensor], Features], sample: Tensor) -> GraphedPass | None:
+    """None for a network that branches on its tensors' values, which no graph can record."""
+    graphs = GraphedPass(forward, sample.device)
+    try:
+        graphs(sample)
+    except RuntimeError as error:
+        log.info("Running without CUDA graphs: %s", str(error).splitlines()[0])
+        return None
+    return graphs

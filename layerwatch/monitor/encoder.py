@@ -1,0 +1,189 @@
+"""Texts to features: every layer from one forward pass."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from layerwatch.detectors.base import Features
+from layerwatch.errors import InputError
+from layerwatch.monitor.batches import plan_batches
+from layerwatch.monitor.cuda_graphs import GraphedPass, round_up, try_graphs
+from layerwatch.monitor.model import load_model
+from layerwatch.monitor.pooling import PooledPass
+from layerwatch.monitor.tokenizer import Tokenizer, Tokens
+from layerwatch.text import Text
+
+log = logging.getLogger(__name__)
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
+_SAMPLE = "The quick brown fox jumps over the lazy dog."  # part of the profile format
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How much work suits a kind of device at a time."""
+
+    token_budget: int  # tokens in one forward pass
+    slack: int  # padding tokens that cost as much as another pass
+    chunk: int  # texts sorted by length together
+
+
+_CPU = Pace(token_budget=1024, slack=48, chunk=512)
+_CUDA = Pace(token_budget=32768, slack=1024, chunk=4096)
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Tells a model from any other, wherever it is stored."""
+
+    weights: str
+    tokenizer: str
+    labels: Sequence[str]
+    output: Sequence[float]  # a few float32 outputs for a fixed text, which show a changed config
+
+    def mismatch(self, other: "Fingerprint") -> str | None:
+        if self.weights != other.weights:
+            return "its weights differ"
+        if self.tokenizer != other.tokenizer:
+            return "its tokenizer differs"
+        if list(self.labels) != list(other.labels):
+            return "its label names differ"
+        if not np.allclose(self.output, other.output, rtol=1e-3, atol=1e-3):
+            return "the same weights give other outputs, so its config differs"
+        return None
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, colon, index = name.partition(":")
+    if name != "cpu" and (kind != "cuda" or (colon and not index.isdecimal())):
+        raise InputError(f"The device must be auto, cpu, cuda or cuda:N, not {name!r}.")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise InputError(f"The device is {name}, but PyTorch sees {torch.cuda.device_count()} CUDA devices.")
+    return torch.device(name)
+
+
+class Encoder:
+    """A Hugging Face model, by name or folder. Use each encoder from one thread at a time.
+
+    `precision` defaults to bf16 on CUDA and fp32 elsewhere, `max_tokens` to the model's limit.
+    """
+
+    def __init__(
+        self,
+        model: str | Path,
+        *,
+        device: str = "auto",
+        precision: str | None = None,
+        max_tokens: int | None = None,
+        token_budget: int | None = None,
+    ) -> None:
+        self.device = pick_device(device)
+        cuda = self.device.type == "cuda"
+        self.precision = precision or ("bf16" if cuda else "fp32")
+        if self.precision not in PRECISIONS:
+            raise InputError(f"The precision {self.precision!r} is not supported. Choose fp32 or bf16.")
+        loaded = load_model(model)
+        if max_tokens is not None and not 8 <= max_tokens <= loaded.token_limit:
+            raise InputError(f"The token limit must be from 8 to {loaded.token_limit}, not {max_tokens}.")
+        self.source = loaded.source
+        self.labels = loaded.labels
+        self.max_tokens = max_tokens or loaded.token_limit
+        self._pace = _CUDA if cuda else _CPU
+        self._token_budget = token_budget or self._pace.token_budget
+        self._token_limit = loaded.token_limit
+        self._pad_id = loaded.network.config.pad_token_id
+        problem = getattr(loaded.network.config, "problem_type", None)
+        self._sigmoid = len(self.labels) == 1 or problem == "multi_label_classification"
+        self._tokenizer = Tokenizer(loaded.tokenizer, self.max_tokens)
+
+        tokens = self._tokenizer([_SAMPLE])
+        sample = torch.from_numpy(tokens.padded(np.array([0]), len(tokens.ids), self._pad_id))
+        try:
+            self._pass = PooledPass(loaded.network, bool(self.labels), self._tokenizer.uses_types, sample)
+        except (RuntimeError, IndexError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"Cannot read the layers of the model {self.source}: {error}") from error
+        features = self._pass(sample)
+        output = features.mean[0, -1, :16].tolist()
+        self.fingerprint = Fingerprint(loaded.weights_digest, self._tokenizer.digest, self.labels, output)
+
+        loaded.network.to(self.device, PRECISIONS[self.precision])
+        self._template = Features(*(part.to(self.device) for part in vars(features).values()))
+        self._graphs: GraphedPass | None = None
+        if cuda and self._pass.allows_padding:
+            self._graphs = try_graphs(self._pass, sample.to(self.device))
+
+    @property
+    def layers(self) -> int:
+        """The number of layers read, counting the embeddings."""
+        return self._template.mean.shape[1]
+
+    def encode(self, texts: Sequence[Text]) -> Features:
+        """Features in the order of `texts`, on the encoder's device."""
+        return self._run(self._tokenizer(texts))
+
+    def stream(self, texts: Iterable[Text]) -> Iterator[Features]:
+        """Encode any number of texts, a chunk at a time."""
+        remaining = iter(texts)
+        tokens = self._tokenizer(list(islice(remaining, self._pace.chunk)))
+        while len(tokens.lengths):
+            features = self._run(tokens)
+            # A GPU is still at work on this chunk while the next is tokenised.
+            tokens = self._tokenizer(list(islice(remaining, self._pace.chunk)))
+            yield features
+
+    def encode_all(self, texts: Sequence[Text], advance: Callable[[int], None]) -> Features:
+        """Like `encode`, telling `advance` the size of each chunk that is done."""
+        features, done = self._template.blank(len(texts)), 0
+        for chunk in self.stream(texts):
+            features[done : done + len(chunk)] = chunk
+            done += len(chunk)
+            advance(len(chunk))
+        return features
+
+    def predict(self, features: Features) -> tuple[Tensor, Tensor]:
+        """The classifier's confidence (n,) and its class (n,). Without a head: NaN and -1."""
+        if not self.labels:
+            nothing = features.logits.new_full((len(features),), torch.nan)
+            return nothing, torch.full_like(nothing, -1, dtype=torch.long)
+        probabilities = features.logits.sigmoid() if self._sigmoid else features.logits.softmax(1)
+        confidence, predicted = probabilities.max(1)
+        return confidence, predicted
+
+    def _run(self, tokens: Tokens) -> Features:
+        slack = self._pace.slack if self._pass.allows_padding else 0
+        while True:
+            try:
+                features = self._template.blank(len(tokens.lengths))
+                for rows in plan_batches(tokens.lengths, self._token_budget, slack):
+                    features[self._upload(rows)] = self._forward(tokens, rows)
+                return features
+            except torch.OutOfMemoryError:
+                if self._token_budget <= tokens.lengths.max():
+                    raise
+            self._graphs = None  # they hold on to memory
+            self._token_budget //= 2
+            log.warning("Out of device memory; going on with %d tokens a pass.", self._token_budget)
+
+    def _forward(self, tokens: Tokens, rows: NDArray[np.int64]) -> Features:
+        width = int(tokens.lengths[rows[0]])
+        if self._graphs is None or not self._graphs.suits(len(rows), width):
+            return self._pass(self._upload(tokens.padded(rows, width, self._pad_id)))
+        width = min(round_up(width), self._token_limit)
+        filled = np.resize(rows, round_up(len(rows)))  # repeats rows, since an empty one has no mean
+        return self._graphs(self._upload(tokens.padded(filled, width, self._pad_id)))[: len(rows)]
+
+    def _upload(self, array: NDArray[np.int64]) -> Tensor:
+        tensor = torch.from_numpy(array)
+        # From pinned memory a copy is queued, and does not wait for the GPU's earlier work.
+        return (
+            tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
+        )

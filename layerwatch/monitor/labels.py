@@ -1,0 +1,41 @@
+"""Turns a file's labels into the classes that a detector groups the reference by."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from layerwatch.errors import InputError
+
+
+def map_labels(found: Collection[str], names: Sequence[str]) -> dict[str, int]:
+    """A class number for each label: the model's own where they can be matched.
+
+    Labels match the model's `names` whatever their case, or else as its class numbers. A model
+    that has no head or no real names has nothing to match, so its labels get numbers from
+    `len(names)` on.
+    """
+    exact = {name: i for i, name in enumerate(names)}
+    folded = {name.casefold(): i for name, i in exact.items()}
+    by_name = {label: exact.get(label, folded.get(label.casefold(), -1)) for label in found}
+    by_number = {label: _class_number(label, len(names)) for label in found}
+    for mapping in (by_name, by_number):
+        if -1 not in mapping.values():
+            return mapping
+    unnamed = all(re.fullmatch(r"LABEL_\d+", name) for name in names)
+    if unnamed and (len(names) < 2 or len(found) <= len(names)):
+        return {label: len(names) + i for i, label in enumerate(sorted(found))}
+
+    unknown = sorted(label for label in found if by_name[label] == by_number[label] == -1)
+    problem = f"the model has no class {_some(unknown)}" if unknown else "they mix names and numbers"
+    raise InputError(
+        f"The reference's labels do not fit the model: {problem}. Its classes are {_some(names)}, or the "
+        f"numbers 0 to {len(names) - 1}. Mend the labels, or pass --ignore-labels to use its predictions."
+    )
+
+
+def _class_number(label: str, count: int) -> int:
+    whole = re.fullmatch(r"(\d{1,9})([.,]0+)?", label)
+    return int(whole[1]) if whole and int(whole[1]) < count else -1
+
+
+def _some(labels: Sequence[str]) -> str:
+    return ", ".join(repr(label[:40]) for label in labels[:6]) + (", ..." if len(labels) > 6 else "")

@@ -1,0 +1,109 @@
+"""Loads a Hugging Face model, and tells it from any other."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+
+from layerwatch.errors import InputError
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model in float32 on the CPU, with its tokenizer."""
+
+    source: str  # a hub name or an absolute path
+    network: Any
+    tokenizer: Any
+    labels: tuple[str, ...]  # one a logit; none for an encoder without a head
+    weights_digest: str
+    token_limit: int
+
+
+def load_model(name_or_folder: str | Path) -> Model:
+    """A sequence classifier with its head, or any other checkpoint as a plain encoder."""
+    source = str(name_or_folder)
+    if Path(source).is_dir():
+        source = str(Path(source).absolute())
+    elif isinstance(name_or_folder, Path) or source.startswith((".", "/", "~")) or source.count("/") > 1:
+        raise InputError(f"The model folder {source} does not exist.")
+    try:
+        with _quietly():
+            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+            network, random, has_head = _load_network(source, config)
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"Cannot load the model {source}: {str(error).splitlines()[0]}") from error
+    # Given no tokenizer files, transformers builds one that knows only its special tokens.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(f"The model {source} has no tokenizer. Save the tokenizer in the same folder.")
+    if getattr(network.config, "pad_token_id", None) is None:
+        known = (tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
+        network.config.pad_token_id = next(token for token in known if token is not None)
+    labels = tuple(str(config.id2label[i]) for i in range(config.num_labels)) if has_head else ()
+    digest = _weights_digest(network, random)
+    return Model(source, network.eval(), tokenizer, labels, digest, _token_limit(network, tokenizer))
+
+
+def _load_network(source: str, config: Any) -> tuple[Any, set[str], bool]:
+    """The network, the names of weights that its checkpoint lacks, and whether it has a head."""
+
+    def load(loader: Any) -> tuple[Any, set[str]]:
+        network, report = loader.from_pretrained(
+            source, config=config, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        )
+        return network, set(report["missing_keys"])
+
+    # A tagger's head has the name and shape of a classifier's, so trust what the checkpoint calls itself.
+    named = config.architectures or []
+    if not named or any(name.endswith("ForSequenceClassification") for name in named):
+        network, missing = load(transformers.AutoModelForSequenceClassification)
+        if not missing:
+            return network, missing, True
+        if named:
+            raise ValueError(f"it calls itself a classifier, but lacks the weights {min(missing)}.")
+    network, missing = load(transformers.AutoModel)
+    if needed := {name for name in missing if not name.startswith("pooler.")}:
+        raise ValueError(f"its checkpoint lacks the weights {min(needed)}.")
+    return network, missing, False
+
+
+def _weights_digest(network: Any, random: set[str]) -> str:
+    """A hash of the values alone, since transformers renames and reorders weights between releases."""
+    digests = sorted(
+        hashlib.sha256(weight.detach().contiguous().numpy()).digest()
+        for name, weight in network.named_parameters()
+        if name not in random
+    )
+    return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+def _token_limit(network: Any, tokenizer: Any) -> int:
+    positions = getattr(network.config, "max_position_embeddings", None) or -1
+    table = getattr(getattr(network.base_model, "embeddings", None), "position_embeddings", None)
+    if (padding := getattr(table, "padding_idx", None)) is not None:
+        positions -= padding + 1  # RoBERTa counts positions from after the padding index
+    # A tokenizer without a limit reports an enormous one.
+    limits = [limit for limit in (positions, tokenizer.model_max_length) if 0 < limit < 10**6]
+    return int(min(limits, default=512))
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide the report of missing weights, which we act on ourselves, and its progress bar."""
+    logging = transformers.utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,113 @@
+"""A profile on disk: `profile.json`, and the files that it lists with their checksums.
+
+Each file is named after its content and `profile.json` is replaced last, so writing is atomic even
+over a profile in use, and on a mounted folder that could not be renamed.
+"""
+
+import hashlib
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+
+from layerwatch.errors import InputError
+
+FORMAT = 1
+MANIFEST = "profile.json"
+_OURS = re.compile(r"(profile\.json|[a-z]+-[0-9a-f]{12}\.(json|safetensors))(\.partial)?")
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse a place that cannot take a profile, or that holds something else."""
+    if folder.is_dir() and not (folder / MANIFEST).exists():
+        names = (path.name for path in folder.iterdir())
+        if other := next((n for n in names if not _OURS.fullmatch(n) and n != "lost+found"), None):
+            raise InputError(f"{folder} holds {other!r} and is not a profile. Choose a new or empty folder.")
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write a profile to {folder}: {nearest} is not a writable folder.")
+
+
+def write(folder: Path, settings: dict[str, Any], parts: dict[str, Any]) -> None:
+    """`parts` holds tensors by name under each `*.safetensors` key, and a JSON value under each `*.json`."""
+    check_writable(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    files = {}
+    for part, content in parts.items():
+        if part.endswith(".json"):
+            data = json.dumps(content).encode()
+        else:
+            data = safetensors.torch.save({name: tensor.cpu() for name, tensor in content.items()})
+        files[part] = hashlib.sha256(data).hexdigest()
+        _replace(folder / _file_name(part, files[part]), data)
+    manifest = {"format": FORMAT, **settings, "files": files}
+    _replace(folder / MANIFEST, json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=1).encode())
+    kept = {MANIFEST, *(_file_name(part, checksum) for part, checksum in files.items())}
+    for path in folder.iterdir():
+        if _OURS.fullmatch(path.name) and path.name not in kept:
+            path.unlink()
+
+
+def read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings and parts that `write` was given."""
+    while True:
+        manifest = _read_manifest(folder)
+        try:
+            return manifest, {part: _read_part(folder, part, sha) for part, sha in manifest["files"].items()}
+        except InputError:
+            if _read_manifest(folder) == manifest:  # otherwise it was replaced as we read
+                raise
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except OSError as error:
+        raise InputError(f"{folder} is not a profile: {MANIFEST}: {error.strerror}.") from error
+    except ValueError as error:
+        raise _damaged(folder, f"{MANIFEST} is not valid JSON") from error
+    if not isinstance(manifest, dict) or "format" not in manifest:
+        raise _damaged(folder, f"{MANIFEST} names no format")
+    if manifest["format"] != FORMAT:
+        raise InputError(
+            f"The profile {folder} has format {manifest['format']!r}, and this layerwatch reads "
+            f"format {FORMAT}. Upgrade layerwatch."
+        )
+    if manifest.pop("checksum", None) != _checksum(manifest):
+        raise _damaged(folder, f"{MANIFEST} does not match its checksum")
+    return manifest
+
+
+def _read_part(folder: Path, part: str, checksum: str) -> Any:
+    name = _file_name(part, checksum)
+    try:
+        data = (folder / name).read_bytes()
+    except OSError as error:
+        raise _damaged(folder, f"{name} cannot be read ({error.strerror})") from error
+    if hashlib.sha256(data).hexdigest() != checksum:
+        raise _damaged(folder, f"{name} does not match its checksum")
+    return json.loads(data) if part.endswith(".json") else safetensors.torch.load(data)
+
+
+def _file_name(part: str, checksum: str) -> str:
+    return part.replace(".", f"-{checksum[:12]}.")
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
+
+
+def _damaged(folder: Path, how: str) -> InputError:
+    return InputError(f"The profile {folder} is damaged: {how}. Copy it again, or fit a new one.")
+
+
+def _replace(path: Path, data: bytes) -> None:
+    partial = path.with_name(f"{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)

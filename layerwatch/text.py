@@ -1,0 +1,33 @@
+"""What a text is, and when two of them count as the same."""
+
+import hashlib
+from typing import TypeAlias
+
+Text: TypeAlias = str | tuple[str, str]
+"""One classifier input: a string, or a pair for models that take two."""
+
+
+def clean(text: str) -> str:
+    """Replace lone surrogates, which JSON can carry but UTF-8 and tokenizers cannot."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def parts(text: Text) -> tuple[str, str | None]:
+    """The text and its pair, if it has one."""
+    return (text, None) if isinstance(text, str) else text
+
+
+def joined(text: Text) -> str:
+    """A text as one string, for people to read."""
+    return text if isinstance(text, str) else " ||| ".join(text)
+
+
+def digest(text: Text) -> bytes:
+    """Eight bytes that are equal for texts that differ only in case and spacing.
+
+    Profiles store these, so the rule is part of their format.
+    """
+    folded = " ".join(joined(text).casefold().split())
+    return hashlib.blake2b(folded.encode("utf-8", "surrogatepass"), digest_size=8).digest()
