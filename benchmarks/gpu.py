@@ -21,8 +21,9 @@ from layerwatch.monitor.scoring import stream_verdicts
 
 
 def fit(model: str, precision: str) -> layerwatch.Profile:
-    encoder = layerwatch.Encoder(model, device="cuda", precision=precision)
-    return layerwatch.fit(encoder, rows("sst2/train"), calibration=texts("sst2/test")[:900])
+    return layerwatch.fit(
+        model, rows("sst2/train"), calibration=texts("sst2/test")[:900], device="cuda", precision=precision
+    )
 
 
 def in_micro_batches(profile: layerwatch.Profile, size: int, messages: list[str]) -> list:

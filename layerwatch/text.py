@@ -31,3 +31,8 @@ def digest(text: Text) -> bytes:
     """
     folded = " ".join(joined(text).casefold().split())
     return hashlib.blake2b(folded.encode("utf-8", "surrogatepass"), digest_size=8).digest()
+
+
+def printable(text: str) -> str:
+    """One line that is safe for a terminal or a log: control characters become spaces."""
+    return "".join(character if character.isprintable() else " " for character in text)

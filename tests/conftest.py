@@ -21,7 +21,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def profile(model):
-    return layerwatch.fit(layerwatch.Encoder(model, device="cpu"), REFERENCE, calibration=CALIBRATION)
+    return layerwatch.fit(model, REFERENCE, calibration=CALIBRATION, device="cpu")
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,8 @@ _MAX_DEPTH = int(math.log2(_TREE_ROWS))
 def _mean_path(rows: NDArray[Any]) -> NDArray[np.float64]:
     """c(n): the mean path length of a failed search in a binary tree of n rows."""
     n = np.maximum(rows, 2).astype(np.float64)
-    return np.where(rows > 2, 2 * (np.log(n - 1) + np.euler_gamma) - 2 * (n - 1) / n, rows - 1.0)
+    path = np.where(rows > 2, 2 * (np.log(n - 1) + np.euler_gamma) - 2 * (n - 1) / n, rows - 1.0)
+    return np.asarray(path)
 
 
 class IsolationForest(Aggregator):

@@ -25,21 +25,24 @@ _EXAMPLE_CHARS = 300  # of each reference text, kept to be shown as a neighbour
 
 
 def fit(
-    model: str | Path | Encoder,
+    model: str | Path,
     reference: Texts,
     *,
     labels: Iterable[object] | None = None,
     calibration: Texts | None = None,
     false_flag_rate: float = 0.05,
     detector: str = "fusion",
+    device: str = "auto",
+    precision: str | None = None,
+    max_tokens: int | None = None,
     max_reference: int = splits.MAX_REFERENCE,
     progress: Progress = no_progress,
 ) -> Profile:
     """Learn what normal text looks like to `model`.
 
     `reference` is usually the classifier's training text; rows without a label take its prediction.
-    `calibration` is normal text that it was not trained on. Pass an `Encoder` as the model to choose
-    the device or precision.
+    `calibration` is normal text that it was not trained on. `precision` defaults to bf16 on CUDA and
+    fp32 elsewhere, and `max_tokens` to the model's limit.
     """
     _check_rate(false_flag_rate)
     method = new_detector(detector)
@@ -51,7 +54,9 @@ def fit(
         normal = splits.CalibrationTexts([row.text for row in held])
     else:
         normal = splits.sample_calibration(as_rows(calibration), sample.digests, false_flag_rate)
-    encoder = model if isinstance(model, Encoder) else Encoder(model)
+    finish = progress("Loading the model", 1)
+    encoder = Encoder(model, device=device, precision=precision, max_tokens=max_tokens)
+    finish(1)
     numbers = map_labels(sample.labels, encoder.labels)
 
     texts = [row.text for row in rows + standardise]

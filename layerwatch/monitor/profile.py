@@ -105,7 +105,7 @@ class Profile:
             verdicts, rows.tolist(), rounded, embeddings, strict=True
         ):
             verdict.neighbours = [
-                Neighbour(*self.fit.examples[r], s) for r, s in zip(nearest, close, strict=True)
+                Neighbour._make((*self.fit.examples[r], s)) for r, s in zip(nearest, close, strict=True)
             ]
             verdict.embedding = embedding
 

@@ -95,7 +95,8 @@ def split_reference(rows: list[Row], calibrate_at: float | None) -> tuple[list[R
     calibration, rest = rows[:held], rows[held:]
     wanted = min(max(len(rest) * 15 // 100, 10), _MAX_STANDARDISE)
     remaining = Counter(row.label for row in rest)
-    fit, standardise = [], []
+    fit: list[Row] = []
+    standardise: list[Row] = []
     for row in rest:
         # A class keeps its last row, unless rows to standardise cannot be found otherwise.
         spare = remaining[row.label] > 1 or len(remaining) > len(rest) - wanted

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 SCHEMA = 1  # of every JSON record
+NO_VERDICT = {"score": None, "p_value": None, "flagged": False, "prediction": None, "confidence": None}
 
 
 class Neighbour(NamedTuple):
@@ -33,3 +34,6 @@ class Verdict:
             "prediction": self.prediction,
             "confidence": self.confidence,
         }
+
+    def explanation(self) -> dict[str, Any]:
+        return {"layers": self.layers, "neighbours": [neighbour._asdict() for neighbour in self.neighbours]}

@@ -45,8 +45,9 @@ def test_graphs_of_many_shapes_do_not_disturb_each_other(model):
 @pytest.mark.parametrize("detector", DETECTORS)
 @pytest.mark.parametrize(("fitted_on", "served_on"), [("cuda", "cpu"), ("cpu", "cuda")])
 def test_a_profile_moves_between_devices(model, tmp_path, detector, fitted_on, served_on):
-    encoder = Encoder(model, device=fitted_on, precision="fp32")
-    fitted = layerwatch.fit(encoder, REFERENCE, calibration=CALIBRATION, detector=detector)
+    fitted = layerwatch.fit(
+        model, REFERENCE, calibration=CALIBRATION, detector=detector, device=fitted_on, precision="fp32"
+    )
     fitted.save(tmp_path)
     texts = NORMAL + OTHERS
     np.testing.assert_allclose(

@@ -1,0 +1,62 @@
+# layerwatch run --config config.yaml
+#
+# Only `profile` and `kafka.topics.input` are required. Every other value below is its key's default,
+# unless its comment says otherwise. An unknown key is an error. The environment overrides the file:
+# LAYERWATCH_KAFKA__BOOTSTRAP_SERVERS sets kafka.bootstrap_servers, and so on.
+
+name: layerwatch              # the `monitor` label of metrics and records; one for each classifier
+profile: profiles/mine        # from `layerwatch fit`; relative to this file
+model:                        # where the profile's model is now, if it has moved
+device: auto                  # CUDA where there is one; or cpu, cuda, cuda:1
+
+kafka:
+  bootstrap_servers: localhost:9092
+  group_id: layerwatch        # replicas share it, and two monitors must not; watchers add ".watcher"
+  start: earliest             # where a new group begins; or latest
+  topics:                     # outputs are named after the input, and created if they are missing
+    input: traffic
+    # review: traffic.review      flagged messages
+    # dead_letter: traffic.dead   messages with no text to score
+    # scores: traffic.scores      every verdict, from the scorers to the watcher
+    # windows: traffic.windows    the OOD rate of each window
+    # state: traffic.state        the watcher's checkpoint; must be compacted
+    # alerts: traffic.alerts      reserved for drift incidents
+  max_record_bytes: 900000    # longer texts and payloads are cut to fit; keep it under the topics' limit
+  options: {}                 # librdkafka settings, such as {security.protocol: SSL}
+
+message:
+  format: auto                # json, text, or auto: JSON if it starts like JSON
+  text: text                  # JMESPath to a string or a list of them; `text` falls back on `instances`
+  text_pair:                  # JMESPath to the second text, for classifiers of pairs
+  segment:                    # JMESPath to a tenant, language or the like, copied into records
+  max_bytes: 2097152          # a larger value is a dead letter
+
+batch:                        # a batch ends at the first of these three limits
+  max_messages:               # by default 256 on a CPU and 2048 on CUDA
+  max_bytes:                  # by default 256 KiB on a CPU and 8 MiB on CUDA
+  max_wait_ms: 50             # counted from its first message
+  token_budget:               # tokens in one forward pass; by default 1024 on a CPU and 32768 on CUDA
+
+window:
+  seconds: 60
+  grace_seconds: 5            # wait this much event time for stragglers; later ones revise the window
+  stall_seconds: 120          # stop waiting for a partition whose scorer has been silent this long
+
+metrics:
+  listen: "127.0.0.1:9464"    # /metrics, /healthz and /readyz; use 0.0.0.0:9464 in a container
+
+log:
+  format: text                # or json
+  level: info                 # or debug, warning, error
+
+grafana:                      # for `layerwatch grafana push`
+  url:                        # such as https://grafana.example.org
+  token:                      # of a service account; better set as LAYERWATCH_GRAFANA__TOKEN
+  folder: layerwatch
+  datasource_uid: layerwatch-prometheus
+  prometheus_url:             # if set, the data source is created; otherwise it must exist
+  alert_rules: true           # false if Prometheus itself evaluates dashboards/prometheus/rules.yaml
+
+review:                       # reserved for the review console
+  listen: "127.0.0.1:8470"
+  store: review.db

@@ -1,0 +1,10 @@
+# prometheus --config.file=dashboards/prometheus/prometheus.yaml --web.listen-address=127.0.0.1:9090
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+rule_files:
+  - rules.yaml
+scrape_configs:
+  - job_name: layerwatch
+    static_configs:
+      - targets: ["127.0.0.1:9464"] # one for each replica

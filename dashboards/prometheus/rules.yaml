@@ -1,0 +1,84 @@
+# Counters are summed over replicas before they are divided: an average of each replica's own ratio
+# would give a quiet replica the weight of a busy one. No rule depends on a recording rule, so
+# `layerwatch grafana push` can install each as it stands.
+groups:
+  - name: layerwatch
+    rules:
+      - alert: LayerwatchOodRateHigh
+        # Over twice the expected number of flags, and over four standard deviations above it.
+        expr: |
+          sum by (monitor) (increase(layerwatch_messages_flagged_total[10m]))
+            > 2 * sum by (monitor) (increase(layerwatch_messages_scored_total[10m]))
+                * max by (monitor) (layerwatch_false_flag_rate)
+          and
+          sum by (monitor) (increase(layerwatch_messages_flagged_total[10m]))
+            > (2 + sqrt(
+                sum by (monitor) (increase(layerwatch_messages_scored_total[10m]))
+                * max by (monitor) (layerwatch_false_flag_rate)
+              )) ^ 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }} flags over twice as many messages as normal traffic gives"
+          description: Read the newest records of the review topic. If they are normal, run `layerwatch calibrate` on recent traffic.
+
+      - alert: LayerwatchLagHigh
+        expr: |
+          sum by (monitor) (layerwatch_consumer_lag{role="scorer"})
+            > 100 + 300 * sum by (monitor) (rate(layerwatch_batch_messages_sum[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }} is over five minutes of work behind its input"
+          description: Check /readyz. If the scorers are busy, add replicas, up to one a partition.
+
+      - alert: LayerwatchDeadLetters
+        expr: |
+          sum by (monitor) (increase(layerwatch_messages_dead_lettered_total[10m]))
+            > 5 + 0.01 * sum by (monitor) (increase(layerwatch_batch_messages_sum[10m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }} cannot decode over 1% of its messages"
+          description: Read `reason` in the dead-letter topic, and check `message.text` in the config.
+
+      - alert: LayerwatchNoTraffic
+        expr: sum by (monitor) (increase(layerwatch_messages_scored_total[10m])) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }} has scored nothing for 15 minutes"
+          description: Check /readyz, and that the application still writes to the input topic.
+
+      - alert: LayerwatchDown
+        expr: |
+          max by (monitor) (max_over_time(layerwatch_false_flag_rate[1d]))
+            unless max by (monitor) (layerwatch_false_flag_rate)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.monitor }} has no running scorer"
+          description: Read the last lines of its log. Messages wait in Kafka until retention deletes them.
+
+      - alert: LayerwatchWindowsIncomplete
+        expr: |
+          max by (monitor) (layerwatch_stalled_partitions) > 0
+          or
+          (max by (monitor) (layerwatch_false_flag_rate) unless max by (monitor) (layerwatch_watcher_active) == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }} has no watcher, or a partition that no scorer reports on"
+          description: Check /readyz of each replica. Windows are revised once the missing verdicts arrive.
+
+      - alert: LayerwatchMessagesExpired
+        # The second half catches a gap found at start-up, before the counter's first scrape.
+        expr: |
+          sum by (monitor) (
+            increase(layerwatch_offsets_expired_total[30m]) > 0
+            or (layerwatch_offsets_expired_total > 0 unless layerwatch_offsets_expired_total offset 30m)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "Kafka deleted messages before {{ $labels.monitor }} had read them"
+          description: The log names the partitions. Lengthen the topic's retention, or add replicas.

@@ -1,0 +1,3 @@
+from layerwatch.cli.app import main
+
+main()

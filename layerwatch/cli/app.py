@@ -1,0 +1,36 @@
+"""The `layerwatch` command."""
+
+import logging
+import sys
+
+import typer
+
+from layerwatch.cli import calibrate, demo, fit, grafana, logs, run, score
+from layerwatch.errors import InputError, ServiceError
+
+log = logging.getLogger("layerwatch")
+
+app = typer.Typer(
+    help="Flags the messages that a text classifier was not built for.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, fit.fit, calibrate.calibrate, score.score, run.run):
+    app.command()(command)
+app.add_typer(grafana.app, name="grafana")
+
+
+def main() -> None:
+    logs.for_a_command()
+    try:
+        app(prog_name="layerwatch")
+    except InputError as error:
+        log.error("%s", error)
+        sys.exit(2)
+    except (ServiceError, OSError) as error:
+        log.error("%s", error)
+        sys.exit(1)
+    except Exception:
+        log.exception("Unexpected failure.")
+        sys.exit(1)

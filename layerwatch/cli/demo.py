@@ -1,0 +1,42 @@
+"""`layerwatch demo`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from rich.console import Console
+from typer import Option
+
+import layerwatch
+from layerwatch.cli import options
+from layerwatch.cli.run import stop_on_signal
+from layerwatch.cli.terminal import progress_bars
+
+
+def demo(
+    exit_after: Annotated[bool, Option("--exit", help="End after the stream instead of serving on.")] = False,
+    data: Annotated[
+        Path | None,
+        Option(help="Normal text instead of the sample: a file, or a folder with train.* and test.* files."),
+    ] = None,
+    drift: Annotated[
+        Path | None,
+        Option(help="Text to drift towards; by default the folder's oos.* file, or the sample's."),
+    ] = None,
+    model: Annotated[
+        str, Option(help="The classifier.", metavar="NAME_OR_DIR")
+    ] = "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    speed: Annotated[float, Option(help="Messages a second.", min=1)] = 20,
+    device: options.Device = "auto",
+) -> None:
+    """See the whole pipeline at work, with no set-up."""
+    from layerwatch.demo.show import show
+    from layerwatch.demo.traffic import load_traffic
+
+    console = Console(highlight=False, markup=False)
+    traffic = load_traffic(data, drift)
+    console.print(f"Fitting a profile for {model} on {traffic.description}.")
+    with progress_bars() as progress:
+        profile = layerwatch.fit(
+            model, traffic.reference, calibration=traffic.calibration, device=device, progress=progress
+        )
+    show(profile, traffic, speed, console, stop_on_signal(), serve_on=not exit_after)

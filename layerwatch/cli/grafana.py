@@ -1,0 +1,50 @@
+"""`layerwatch grafana push`"""
+
+import json
+from pathlib import Path
+
+import typer
+
+import layerwatch
+from layerwatch.cli import options
+from layerwatch.errors import InputError
+
+app = typer.Typer(help="Set up Grafana.", no_args_is_help=True)
+
+# In a wheel the folder is inside the package, and in a checkout beside it.
+_PACKAGE = Path(layerwatch.__file__).parent
+DASHBOARDS = (_PACKAGE if (_PACKAGE / "dashboards").is_dir() else _PACKAGE.parent) / "dashboards"
+
+
+@app.command()
+def push(config: options.Config) -> None:
+    """Install or update the dashboard, its data source and the alert rules."""
+    import yaml
+
+    from layerwatch.cli.config import load_settings
+
+    settings = load_settings(config).grafana
+    if settings.url is None:
+        raise InputError(f"{config}: grafana.url is missing.")
+    try:
+        from layerwatch.connectors.grafana import Grafana
+    except ModuleNotFoundError as error:
+        raise InputError("This needs an extra. In the checkout, run: pip install '.[grafana]'") from error
+
+    grafana = Grafana(settings.url, (settings.token and settings.token.get_secret_value()) or None)
+    if settings.prometheus_url is not None:
+        grafana.put_datasource(settings.datasource_uid, settings.prometheus_url)
+        print(f"Data source  {settings.datasource_uid}")
+    elif not grafana.has_datasource(settings.datasource_uid):
+        raise InputError(
+            f"{config}: Grafana has no data source {settings.datasource_uid!r}. Set grafana.datasource_uid "
+            "to the UID of your Prometheus, or grafana.prometheus_url to have one made."
+        )
+    folder = grafana.put_folder(settings.folder)
+    dashboard = json.loads((DASHBOARDS / "layerwatch.json").read_bytes())
+    print(f"Dashboard    {grafana.put_dashboard(dashboard, folder, settings.datasource_uid)}")
+    if settings.alert_rules:
+        (group,) = yaml.safe_load((DASHBOARDS / "prometheus" / "rules.yaml").read_bytes())["groups"]
+        for rule in group["rules"]:
+            grafana.put_alert_rule(rule, group["name"], folder, settings.datasource_uid)
+            print(f"Alert rule   {rule['alert']}")

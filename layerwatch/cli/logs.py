@@ -1,0 +1,57 @@
+"""Logs on stderr, readable or as JSON."""
+
+import json
+import logging
+import sys
+from datetime import UTC, datetime
+
+from layerwatch.text import printable
+
+
+class _Stderr(logging.Handler):
+    """Looks stderr up for each record, because a progress bar stands in for it while it is shown."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            sys.stderr.write(self.format(record) + "\n")
+        except OSError:
+            self.handleError(record)
+
+
+class _Text(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        record.level = record.levelname.capitalize()
+        return printable(super().formatMessage(record))  # a message may quote users' text
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+def for_a_command() -> None:
+    _install(_Text("%(level)s: %(message)s"), "warning")
+
+
+def for_a_service(form: str, level: str) -> None:
+    _install(_Json() if form == "json" else _Text("%(asctime)s %(levelname)-7s %(message)s"), level)
+
+
+def _install(formatter: logging.Formatter, level: str) -> None:
+    handler = _Stderr()
+    handler.setFormatter(formatter)
+    # Other libraries stay at warnings: at lower levels, HTTP clients log URLs and headers.
+    logging.basicConfig(
+        handlers=[handler], level=max(logging.WARNING, logging.getLevelName(level.upper())), force=True
+    )
+    for name in ("layerwatch", "librdkafka"):
+        logging.getLogger(name).setLevel(level.upper())
+    logging.captureWarnings(True)

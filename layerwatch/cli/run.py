@@ -1,0 +1,41 @@
+"""`layerwatch run`"""
+
+import signal
+from threading import Event, Thread
+from typing import Annotated, Literal
+
+from typer import Option
+
+from layerwatch.cli import logs, options
+
+
+def run(
+    config: options.Config,
+    role: Annotated[Literal["all", "scorer", "watcher"], Option(help="What this process does.")] = "all",
+    until_idle: Annotated[
+        float | None, Option(help="Exit once caught up and idle this long.", metavar="SECONDS", min=0)
+    ] = None,
+) -> None:
+    """Monitor a Kafka topic."""
+    stop = stop_on_signal()
+
+    from layerwatch.cli.config import load_settings
+    from layerwatch.monitor.service import Service
+
+    settings = load_settings(config)
+    logs.for_a_service(settings.log.format, settings.log.level)
+    Service(settings, role).run(stop, until_idle)
+
+
+def stop_on_signal() -> Event:
+    """The first SIGTERM or Ctrl-C asks for an orderly stop. A second Ctrl-C ends the process."""
+    stop = Event()
+
+    def handle(number: int, _: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        # Not here: the handler may have interrupted this thread while it held the event's lock.
+        Thread(target=stop.set).start()
+
+    signal.signal(signal.SIGTERM, handle)
+    signal.signal(signal.SIGINT, handle)
+    return stop

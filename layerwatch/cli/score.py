@@ -1,0 +1,69 @@
+"""`layerwatch score`"""
+
+import logging
+import sys
+from itertools import tee
+from pathlib import Path
+from typing import Annotated, Any
+
+import orjson
+from typer import Argument
+
+from layerwatch.cli import options
+from layerwatch.cli.terminal import progress_bars
+from layerwatch.connectors.files import open_texts
+from layerwatch.connectors.tables import Columns
+from layerwatch.monitor.verdict import NO_VERDICT, SCHEMA, Verdict
+from layerwatch.text import Text, parts
+
+log = logging.getLogger(__name__)
+
+
+def score(
+    folder: options.ProfileFolder,
+    file: Annotated[Path, Argument(help="CSV, TSV, JSON Lines, Parquet or plain lines; may be gzipped.")],
+    model: options.MovedModel = None,
+    device: options.Device = "auto",
+    text_column: options.TextColumn = "text",
+    pair_column: options.PairColumn = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Print one verdict a row as JSON Lines, in the file's order."""
+    with open_texts(file, Columns(text_column, pair_column), encoding) as rows:
+        total = sum(1 for _ in rows)  # so a bad row is refused before any time is spent
+
+        from layerwatch.monitor.profile import Profile
+        from layerwatch.monitor.scoring import stream_verdicts
+
+        profile = Profile.load(folder, model=model, device=device)
+        ahead, texts = tee(row.text for row in rows)
+        verdicts = stream_verdicts(profile, filter(None, ahead))
+        scored = flagged = 0
+        with progress_bars(visible=not sys.stdout.isatty()) as progress:  # bars would overwrite verdicts
+            advance = progress("Scoring", total)
+            for number, text in enumerate(texts, 1):
+                verdict = next(verdicts) if text else None
+                sys.stdout.buffer.write(orjson.dumps(_record(number, text, verdict)) + b"\n")
+                scored += verdict is not None
+                flagged += verdict is not None and verdict.flagged
+                advance(1)
+    sys.stdout.flush()
+    if scored < total:
+        log.warning("%d rows have no text, and so no verdict.", total - scored)
+    print(
+        f"Flagged {flagged:,} of {scored:,} texts ({flagged / max(scored, 1):.1%}); "
+        f"normal text gives about {profile.calibration.false_flag_rate:.1%}.",
+        file=sys.stderr,
+    )
+
+
+def _record(number: int, text: Text, verdict: Verdict | None) -> dict[str, Any]:
+    first, pair = parts(text)
+    return {
+        "schema": SCHEMA,
+        "row": number,
+        **(verdict.fields() if verdict else NO_VERDICT | {"error": "the text is blank"}),
+        "text": first,
+        **({"text_pair": pair} if pair else {}),
+        **(verdict.explanation() if verdict else {}),
+    }

@@ -1,0 +1,76 @@
+"""Progress bars and the summary of a profile."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import progress
+from rich.console import Console
+
+if TYPE_CHECKING:
+    from layerwatch.monitor.inputs import Progress
+    from layerwatch.monitor.profile import Profile
+
+
+@contextmanager
+def progress_bars(visible: bool = True) -> Iterator["Progress"]:
+    """On stderr. A log file gets each step's name as it starts instead."""
+    console = Console(stderr=True)
+    animated = visible and console.is_terminal
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        console=console,
+        redirect_stdout=False,
+    )
+
+    def start(step: str, size: int) -> Callable[[int], None]:
+        if not animated:
+            console.print(step + (f": {size:,} texts" if size > 1 else ""), markup=False, highlight=False)
+        return partial(bars.advance, bars.add_task(step, total=size))
+
+    if animated:
+        with bars:
+            yield start
+    else:
+        yield start
+
+
+def print_summary(profile: "Profile", folder: Path) -> None:
+    encoder, counts, calibration = profile.encoder, profile.fit.counts, profile.calibration
+    head = f"{len(encoder.labels)} labels" if encoder.labels else "no classifier head"
+    source = "held out of the reference" if calibration.held_out else "of normal text"
+    low, high = profile.conformal.realised_rate_interval()
+    left_out = [
+        f"{count:,} {what}"
+        for count, what in (
+            (counts["blank"], "blank reference rows"),
+            (counts["repeated"], "repeats in the reference"),
+            (counts["unsampled"], "reference rows over --max-reference"),
+            (calibration.counts["blank"], "blank calibration rows"),
+            (calibration.counts["in_reference"], "calibration rows that are in the reference"),
+        )
+        if count
+    ]
+    lines = {
+        "Profile": f"{profile.id}, in {folder}",
+        "Model": f"{encoder.source} ({encoder.layers - 1} layers, {head}, {encoder.precision}, "
+        f"up to {encoder.max_tokens} tokens)",
+        "Detector": f"{profile.fit.detector_name}, fitted on {counts['fitted']:,} texts in "
+        f"{counts['classes']} class{'es' * (counts['classes'] != 1)}, "
+        f"standardised on {counts['standardising']:,} more",
+        "Left out": ", ".join(left_out) or "nothing",
+        "Threshold": f"{profile.conformal.threshold:.4g}, from {len(calibration.scores):,} rows {source}",
+        "Promise": f"{calibration.false_flag_rate * 100:g}% of messages like those rows are flagged; "
+        f"with that many rows, between {low * 100:.2g}% and {high * 100:.3g}% (95% interval)",
+    }
+    if calibration.held_out:
+        lines["Caution"] = (
+            "if the classifier was trained on those rows, expect more: see `layerwatch calibrate`"
+        )
+    for name, line in lines.items():
+        print(f"{name:<10} {line}")

@@ -1,0 +1,233 @@
+"""The Transport, on confluent-kafka."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from threading import Event
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from layerwatch.connectors.kafka_cluster import REQUEST_SECONDS, Cluster, reason
+from layerwatch.connectors.transport import Batching, Output, Owner, Record, Standing
+from layerwatch.errors import ServiceError
+
+log = logging.getLogger(__name__)
+
+_IDLE_POLL_SECONDS = 0.2  # a longer poll would delay a stop
+_SLOW_SECONDS = 5.0  # outputs unconfirmed for this long are a problem worth reporting
+_DRAIN_SECONDS = 10.0  # how long a stop waits for them
+_DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
+
+
+class KafkaTransport:
+    """`report` is told what keeps the transport from working, or None when nothing does."""
+
+    def __init__(self, cluster: Cluster, stop: Event, report: Callable[[str | None], None]) -> None:
+        self._cluster = cluster
+        self._stop = stop
+        self._report = report
+        self._producer = cluster.producer()
+        self._consumer: Consumer
+        self._topic = ""
+        self._owner: Owner | None = None
+        self._from_latest = False
+        self._joined = False
+        self._cut_off = False
+        self._partitions = 0
+        self._expired = 0
+        self._batch: list[Record] = []
+        self._next: dict[int, int | None] = {}  # of each owned partition: the offset after the last read
+        self._owed: dict[int, int] = {}  # offsets to commit that no record of a batch stands for
+        self._uncommitted: dict[int, int] = {}  # settled up to here, but the commit failed
+
+    def subscribe(
+        self, topic: str, group: str, *, from_latest: bool = False, owner: Owner | None = None
+    ) -> None:
+        """`from_latest` is for partitions in which the group has no offset yet."""
+        self._topic, self._from_latest, self._owner = topic, from_latest, owner
+        self._consumer = self._cluster.consumer(group, self._on_error)
+        self._consumer.subscribe([topic], on_assign=self._gain, on_revoke=self._lose, on_lost=self._lose)
+        self._report(f"joining the consumer group {group}")
+
+    def poll(self, batching: Batching) -> list[Record]:
+        # One message a call: rebalance callbacks then fire between messages, never among some
+        # that the client has collected and we have not seen.
+        batch = self._batch = []
+        size, deadline = 0, time.monotonic() + _IDLE_POLL_SECONDS
+        while len(batch) < batching.max_messages and size < batching.max_bytes:
+            left = deadline - time.monotonic()
+            message = self._consumer.poll(min(max(left, 0), _IDLE_POLL_SECONDS))
+            if message is None:
+                if left <= _IDLE_POLL_SECONDS or self._stop.is_set():
+                    break
+            elif (record := self._accept(message)) is not None:
+                if not batch:
+                    deadline = time.monotonic() + batching.max_wait
+                batch.append(record)
+                size += len(record.value or b"")
+        if self._cut_off:
+            with suppress(KafkaException):
+                self._consumer.list_topics(self._topic, timeout=0.5)
+                self._cut_off = False
+                self._report(None)
+        self._batch = []
+        return batch
+
+    def settle(self, records: Sequence[Record], outputs: Sequence[Output]) -> None:
+        self._deliver(outputs)
+        offsets = self._owed | {record.partition: record.offset + 1 for record in records}
+        self._owed = {}
+        if not offsets:
+            return
+        try:
+            wanted = [TopicPartition(self._topic, partition, offset) for partition, offset in offsets.items()]
+            results = self._consumer.commit(offsets=wanted, asynchronous=False)
+            if failure := next((result.error for result in results if result.error), None):
+                raise KafkaException(failure)
+        except KafkaException as error:
+            if error.args[0].code() in _DENIED:
+                raise ServiceError(f"Cannot commit offsets of {self._topic}: {reason(error)}.") from error
+            log.warning("Could not commit offsets of %s: %s.", self._topic, reason(error))
+            self._owed = offsets
+            if self._owner is None:
+                self._uncommitted |= offsets
+        else:
+            self._uncommitted = {p: end for p, end in self._uncommitted.items() if offsets.get(p, -1) < end}
+
+    def standing(self, fresh: bool = False) -> Standing | None:
+        if not self._joined or self._cut_off:
+            return None
+        lags: dict[int, int | None] = {}
+        for partition, offset in self._next.items():
+            _, high = self._watermarks(partition, fresh)
+            lags[partition] = None if offset is None or high < 0 else max(0, high - offset)
+        return Standing(self._partitions, lags, self._expired)
+
+    def close(self) -> None:
+        """Leave the group at once, so that another replica need not wait for a timeout."""
+        if self._topic:
+            self._consumer.close()
+        self._producer.purge(blocking=False)
+        self._producer.poll(0)
+
+    def _accept(self, message: Message) -> Record | None:
+        error, partition, offset = message.error(), message.partition(), message.offset()
+        if error is not None and error.code() != KafkaError._PARTITION_EOF:
+            if error.fatal() or error.code() in _DENIED:
+                raise ServiceError(f"Cannot read the topic {self._topic}: {error.str()}.")
+            log.warning("Reading %s: %s.", self._topic, error.str())
+            return None
+        if partition is None or offset is None or partition not in self._next:
+            return None
+        expected = self._next[partition]
+        if expected is not None and offset > expected:
+            self._note_gap(partition, expected, offset)
+        if error is not None:  # the end of the partition, which may lie past transaction markers
+            self._next[partition] = offset
+            return None
+        self._next[partition] = offset + 1
+        if offset < self._uncommitted.get(partition, 0):
+            # Its outputs are confirmed. Scoring it again could outlast the poll interval again, for ever.
+            self._owed[partition] = offset + 1
+            return None
+        _, timestamp = message.timestamp()
+        return Record(self._topic, partition, offset, timestamp if timestamp >= 0 else None, message.value())
+
+    def _note_gap(self, partition: int, expected: int, offset: int) -> None:
+        low, _ = self._watermarks(partition)
+        # Above the log's start, a gap is only compaction or a transaction's marker.
+        if (gap := min(low, offset) - expected) > 0:
+            self._expired += gap
+            self._owed[partition] = expected + gap
+            log.error("Retention deleted %d unread offsets of %s/%d.", gap, self._topic, partition)
+
+    def _watermarks(self, partition: int, fresh: bool = False) -> tuple[int, int]:
+        try:
+            place = TopicPartition(self._topic, partition)
+            return self._consumer.get_watermark_offsets(place, timeout=2, cached=not fresh) or (-1, -1)
+        except KafkaException:
+            return -1, -1
+
+    def _deliver(self, outputs: Sequence[Output]) -> None:
+        reports: list[tuple[KafkaError | None, Message]] = []
+        started = time.monotonic()
+        give_up = None
+        slow = False
+
+        def wait() -> None:
+            nonlocal give_up, slow
+            self._producer.flush(0.1)
+            now = time.monotonic()
+            if now - started > _SLOW_SECONDS:
+                slow = True
+                self._report(f"waiting for Kafka at {self._cluster.servers} to confirm outputs")
+            if self._stop.is_set() and now > (give_up := give_up or now + _DRAIN_SECONDS):
+                raise ServiceError(
+                    "Stopped while Kafka was not confirming outputs. Nothing of them was committed."
+                )
+
+        for topic, key, value, partition in outputs:
+            while True:
+                try:
+                    self._producer.produce(
+                        topic,
+                        value,
+                        key.encode(),
+                        partition=-1 if partition is None else partition,
+                        on_delivery=lambda error, message: reports.append((error, message)),
+                    )
+                    break
+                except BufferError:
+                    wait()
+                except KafkaException as error:
+                    raise _refused(topic, reason(error)) from error
+        # flush() returns normally after a failed send, so only the reports tell.
+        while len(reports) < len(outputs):
+            wait()
+        for failure, message in reports:
+            if failure is not None:
+                raise _refused(message.topic(), failure.str())
+        if slow:
+            self._report(None)
+
+    def _gain(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        try:
+            found = consumer.list_topics(self._topic, timeout=REQUEST_SECONDS).topics[self._topic]
+            self._partitions = len(found.partitions)
+            if self._owner is None and partitions:
+                partitions[:] = consumer.committed(partitions, timeout=REQUEST_SECONDS)
+            for place in partitions:
+                if self._owner is not None:
+                    own = self._owner.gained(place.partition)
+                    place.offset = OFFSET_BEGINNING if own is None else own
+                elif place.offset < 0 and self._from_latest and place.error is None:
+                    # Committed at once, or a restart would skip what has arrived in between.
+                    _, place.offset = consumer.get_watermark_offsets(place, timeout=REQUEST_SECONDS)
+                    self._owed[place.partition] = place.offset
+                self._next[place.partition] = place.offset if place.offset >= 0 else None
+        except KafkaException as error:
+            raise ServiceError(f"Cannot find where to start in {self._topic}: {reason(error)}.") from error
+        consumer.incremental_assign(partitions)
+        self._joined = True
+        self._report(None)
+        log.info("Reading %s, partitions %s.", self._topic, sorted(self._next))
+
+    def _lose(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        # Nothing is committed here, so a revoked partition and a lost one need the same care.
+        for place in partitions:
+            self._next.pop(place.partition, None)
+            self._owed.pop(place.partition, None)
+            if self._owner is not None:
+                self._owner.lost(place.partition)
+        self._batch[:] = [record for record in self._batch if record.partition in self._next]
+        self._joined = False
+
+    def _on_error(self, error: KafkaError) -> None:
+        if error.code() == KafkaError._ALL_BROKERS_DOWN:
+            self._cut_off = True
+            self._report(f"Kafka at {self._cluster.servers} does not answer")
+
+
+def _refused(topic: str | None, why: str) -> ServiceError:
+    return ServiceError(f"Kafka refused a record for the topic {topic}: {why}. Its batch was not committed.")

@@ -1,0 +1,147 @@
+"""Streams the demo's traffic through the real scorer and watcher."""
+
+import socket
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from threading import Event
+
+import orjson
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+from rich.console import Console
+from rich.live import Live
+
+from layerwatch.connectors.kafka_cluster import Cluster
+from layerwatch.connectors.kafka_embedded import embedded_broker
+from layerwatch.demo.traffic import Traffic
+from layerwatch.demo.view import View
+from layerwatch.errors import ServiceError
+from layerwatch.monitor.profile import Profile
+from layerwatch.monitor.service import Service
+from layerwatch.monitor.settings import MetricsSettings, Settings, host_and_port
+from layerwatch.text import Text, parts
+
+_INPUT = "traffic"
+_PATIENCE_SECONDS = 300
+
+
+def show(
+    profile: Profile, traffic: Traffic, speed: float, console: Console, stop: Event, serve_on: bool
+) -> None:
+    view = View(console, profile.calibration.false_flag_rate)
+    with ExitStack() as stack:
+        settings = _settings(stack.enter_context(embedded_broker()))
+        client = stack.enter_context(closing(_Client(settings, view, stop)))
+        service = Service(settings, profile=profile)
+        running = stack.enter_context(ThreadPoolExecutor(1)).submit(service.run, stop)
+        running.add_done_callback(lambda _: stop.set())
+        stack.callback(stop.set)
+        console.print(
+            f"Starting the real scorer and watcher on librdkafka's embedded broker, at "
+            f"{settings.kafka.bootstrap_servers}. It speaks Kafka's protocol, "
+            "but is a mock, not Apache Kafka."
+        )
+        for _ in client.waiting("the monitor to start"):
+            if not service.health.not_ready():
+                break
+        with Live(view, console=console) if console.is_terminal else ExitStack():
+            view.begin("Normal traffic")
+            client.send(traffic.normal, speed)
+            view.begin("Drifting traffic: more and more messages are from elsewhere")
+            client.send([text for text, _ in traffic.drifting], speed)
+            for _ in client.waiting("the last window"):
+                if client.caught_up():
+                    break
+            if not stop.is_set():
+                console.print(_summary(client, traffic), soft_wrap=True)
+            if serve_on:
+                view.begin(f"Serving {service.metrics_url}, and scoring the topic {_INPUT}. Ctrl-C ends it.")
+                while not stop.is_set():
+                    client.read(0.2)
+    running.result()
+
+
+def _settings(broker: str) -> Settings:
+    host, port = host_and_port(MetricsSettings().listen)
+    with socket.socket() as probe:
+        try:
+            probe.bind((host, port))
+        except OSError:
+            port = 0
+    return Settings.model_validate(
+        {
+            "name": "demo",
+            "profile": "in memory",
+            "kafka": {"bootstrap_servers": broker, "topics": {"input": _INPUT}},
+            "message": {"text_pair": "text_pair"},
+            "window": {"seconds": 3, "grace_seconds": 0.2},
+            "metrics": {"listen": f"{host}:{port}"},
+        }
+    )
+
+
+class _Client:
+    """Plays the application that sends traffic, and whoever reads the outputs."""
+
+    def __init__(self, settings: Settings, view: View, stop: Event) -> None:
+        self._view, self._stop, self._topics = view, stop, settings.kafka.topics
+        cluster = Cluster(settings.kafka.bootstrap_servers)
+        self._producer = cluster.producer()
+        self._consumer = cluster.consumer("demo")
+        self._producer.list_topics(_INPUT, timeout=10)  # this broker creates a topic when asked about it
+        self._consumer.assign(
+            [
+                TopicPartition(topic, partition, OFFSET_BEGINNING)
+                for topic in (self._topics.review, self._topics.windows)
+                for partition in self._producer.list_topics(topic, timeout=10).topics[topic].partitions
+            ]
+        )
+        self.sent = 0
+
+    def send(self, texts: list[Text], speed: float) -> None:
+        started = time.monotonic()
+        for number, text in enumerate(texts, 1):
+            if self._stop.is_set():
+                return
+            value = orjson.dumps(dict(zip(("text", "text_pair"), parts(text), strict=True)))
+            self._producer.produce(_INPUT, value, partition=0)  # so that an offset tells which text it was
+            self._producer.poll(0)
+            self.sent += 1
+            self.read(started + number / speed - time.monotonic())
+
+    def read(self, seconds: float) -> None:
+        for message in self._consumer.consume(1000, max(seconds, 0)):
+            if message.error() is None:
+                record = orjson.loads(message.value() or b"")
+                is_window = message.topic() == self._topics.windows
+                (self._view.add_window if is_window else self._view.flags.append)(record)
+
+    def waiting(self, what: str) -> Iterator[None]:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not self._stop.is_set():
+            if time.monotonic() > deadline:
+                raise ServiceError(f"The demo waited {_PATIENCE_SECONDS} seconds for {what}.")
+            self.read(0.1)
+            yield
+
+    def caught_up(self) -> bool:
+        scored, flagged = (sum(w[key] for w in self._view.windows.values()) for key in ("scored", "flagged"))
+        return bool(scored >= self.sent and len(self._view.flags) >= flagged)
+
+    def flagged_offsets(self) -> set[int]:
+        return {flag["source"]["offset"] for flag in self._view.flags}
+
+    def close(self) -> None:
+        self._consumer.close()
+        self._producer.purge()
+
+
+def _summary(client: _Client, traffic: Traffic) -> str:
+    strange = [False] * len(traffic.normal) + [flag for _, flag in traffic.drifting]
+    flagged = client.flagged_offsets()
+    shares = []
+    for kind, name in ((False, "normal messages"), (True, "messages from elsewhere")):
+        hits = [offset in flagged for offset, is_strange in enumerate(strange) if is_strange == kind]
+        shares.append(f"{sum(hits)} of {len(hits)} {name} ({sum(hits) / max(len(hits), 1):.1%})")
+    return f"\nFlagged {shares[0]}, and {shares[1]}."

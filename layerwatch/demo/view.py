@@ -1,0 +1,67 @@
+"""The demo's terminal picture, drawn from the records of the output topics."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console, Group
+from rich.panel import Panel
+from rich.table import Table
+from rich.text import Text
+
+from layerwatch.text import printable
+
+_BAR = 40  # characters for a rate of 100%
+
+
+class View:
+    """Redrawn in place on a terminal. Anywhere else, each window is printed with a flag or two."""
+
+    def __init__(self, console: Console, false_flag_rate: float) -> None:
+        self._console = console
+        self._expected = false_flag_rate
+        self._printed = 0
+        self._phase = ""
+        self.windows: dict[str, Mapping[str, Any]] = {}
+        self.flags: list[Mapping[str, Any]] = []
+
+    def begin(self, phase: str) -> None:
+        self._phase = phase
+        if not self._console.is_terminal:
+            self._console.print(f"\n{phase}")
+
+    def add_window(self, window: Mapping[str, Any]) -> None:
+        self.windows[window["id"]] = window
+        if not self._console.is_terminal:
+            self._console.print(self._window_line(window), soft_wrap=True)
+            for flag in self.flags[self._printed :][-2:]:
+                self._console.print(
+                    f"    flagged: {printable(flag['text'][:100])}", soft_wrap=True, emoji=False
+                )
+            self._printed = len(self.flags)
+
+    def __rich__(self) -> Group:
+        room = max(6, self._console.height - 9)
+        windows = list(self.windows.values())[-(room * 3 // 5) :]
+        lines = [self._window_line(window) for window in windows] or [Text("The first window is still open.")]
+        flags = Table(box=None, expand=True, pad_edge=False)
+        flags.add_column("score", justify="right", width=5)
+        flags.add_column("predicted", no_wrap=True, width=14)
+        flags.add_column("message", no_wrap=True, ratio=1)
+        for flag in self.flags[-(room * 2 // 5) :]:
+            guess = f"{flag['prediction']} {flag['confidence']:.0%}" if flag["prediction"] else ""
+            flags.add_row(f"{flag['score']:.1f}", Text(printable(guess)), Text(printable(flag["text"][:300])))
+        return Group(
+            Text(self._phase, style="bold"),
+            Panel(
+                Group(*lines), title=f"OOD rate by window (normal: {self._expected:.0%})", title_align="left"
+            ),
+            Panel(flags, title=f"Review topic: {len(self.flags)} flagged", title_align="left"),
+        )
+
+    def _window_line(self, window: Mapping[str, Any]) -> Text:
+        rate, (low, _) = window["ood_rate"], window["ood_rate_interval"]
+        # Twice the expected rate, so that one unlucky window of few messages does not turn red.
+        colour = "red" if low > 2 * self._expected else "green"
+        block = "█" if self._console.encoding.startswith("utf") else "#"
+        counts = f"{window['start'][11:19]} {window['flagged']:3} of {window['scored']:3} {rate:6.1%} "
+        return Text.assemble(counts, (block * round(rate * _BAR), colour), no_wrap=True)

@@ -1,0 +1,47 @@
+"""How far event time has come, over all partitions of the input."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Source:
+    heard: int  # on the clock's `elapsed`
+    reached: int | None = None  # event time
+
+
+@dataclass
+class EventClock:
+    """Follows the slowest live partition. All times are in ms, and come from the records alone,
+    so that a replay behaves as the first reading did.
+    """
+
+    topic: str = ""
+    sources: dict[int, Source] = field(default_factory=dict)
+    latest: int = 0  # when the newest record was sent
+    elapsed: int = 0  # time during which some scorer was talking
+
+    def tick(self, sent: int, topic: str, partitions: int, stall: int) -> None:
+        """Note a scorer's record. A partition not yet heard from holds time back like any other."""
+        step = sent - self.latest
+        if step > 0 or step < -stall:  # the latter: a clock that was far ahead has been put right
+            self.latest = sent
+            # When all scorers pause together, the first one back must not find the rest stalled.
+            self.elapsed += min(max(step, 0), stall // 4)
+        if (topic, partitions) != (self.topic, len(self.sources)):
+            known = self.sources if topic == self.topic else {}
+            self.sources = {p: known.get(p) or Source(self.elapsed) for p in range(partitions)}
+            self.topic = topic
+
+    def hear(self, partition: int, reached: int | None) -> None:
+        source = self.sources.setdefault(partition, Source(self.elapsed))
+        source.heard = self.elapsed
+        if reached is not None:
+            source.reached = max(source.reached or 0, reached)
+
+    def stalled(self, stall: int) -> int:
+        return sum(self.elapsed - source.heard > stall for source in self.sources.values())
+
+    def watermark(self, stall: int) -> int:
+        """The event time that every live partition has reached; 0 until each has one."""
+        live = (source for source in self.sources.values() if self.elapsed - source.heard <= stall)
+        return min((source.reached or 0 for source in live), default=0)

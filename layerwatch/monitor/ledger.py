@@ -1,0 +1,115 @@
+"""All that the watcher knows. It changes only by the scores topic's records, and does no I/O."""
+
+import gzip
+import logging
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+from pydantic import TypeAdapter
+
+from layerwatch.monitor.event_time import EventClock
+from layerwatch.monitor.ranges import Ranges
+from layerwatch.monitor.scores_topic import Entry, Progress, Scores
+from layerwatch.monitor.settings import WindowSettings
+from layerwatch.monitor.windows import Windows
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1  # the checkpoint is these dataclasses' fields, so renaming one makes a new format
+
+
+@dataclass
+class Seen:
+    offsets: Ranges = field(default_factory=Ranges)
+    newest: int = 0  # the highest Kafka timestamp among them
+
+
+@dataclass
+class State:
+    offset: int | None = None  # the next one of the scores topic
+    seen: dict[str, Seen] = field(default_factory=dict)  # by "topic/partition" of the input
+    clock: EventClock = field(default_factory=EventClock)
+    windows: Windows = field(default_factory=Windows)
+    newest_window: dict[str, Any] | None = None  # closed
+    notices: list[dict[str, Any]] = field(default_factory=list)  # records not yet confirmed by Kafka
+
+
+_STATE = TypeAdapter(State)
+
+
+class Ledger:
+    def __init__(self, monitor: str, settings: WindowSettings, checkpoint: bytes | None = None) -> None:
+        """Raises ValueError for a checkpoint that is damaged or of another format."""
+        self._monitor = monitor
+        self._length = settings.seconds * 1000
+        self._grace = round(settings.grace_seconds * 1000)
+        self._stall = round(settings.stall_seconds * 1000)
+        self.state = State() if checkpoint is None else _restore(checkpoint)
+
+    def checkpoint(self) -> bytes:
+        saved = orjson.dumps({"format": FORMAT, "state": self.state}, option=orjson.OPT_NON_STR_KEYS)
+        return gzip.compress(saved, compresslevel=4, mtime=0)
+
+    @property
+    def stalled_partitions(self) -> int:
+        return self.state.clock.stalled(self._stall)
+
+    def observe(self, record: Scores | Progress) -> None:
+        clock = self.state.clock
+        clock.tick(record["sent"], record["topic"], record["partitions"], self._stall)
+        if record["type"] == "progress":
+            for partition in record["idle"]:
+                clock.hear(partition, record["sent"])
+            for partition in record["busy"]:
+                clock.hear(partition, None)
+        else:
+            entries = self._first_deliveries(record)
+            clock.hear(record["partition"], max((entry["time"] for entry in entries), default=None))
+            for window in self.state.windows.add(entries, self._length):
+                self.state.notices.append(window.next_record(self._monitor, closed=True))
+
+    def close_windows(self) -> None:
+        """Add a notice for each window that event time has passed, or that late data has revised."""
+        state = self.state
+        for window in state.windows.close(state.clock.watermark(self._stall) - self._grace):
+            record = window.next_record(self._monitor, closed=True)
+            state.notices.append(record)
+            if not window.part and (
+                state.newest_window is None or record["end"] >= state.newest_window["end"]
+            ):
+                state.newest_window = record
+
+    def preview_windows(self) -> None:
+        """Add a notice for each open window as it stands."""
+        self.state.notices += [
+            w.next_record(self._monitor, closed=False) for w in self.state.windows.preview()
+        ]
+
+    def _first_deliveries(self, record: Scores) -> list[Entry]:
+        source = f"{record['topic']}/{record['partition']}"
+        seen, entries = self.state.seen.setdefault(source, Seen()), record["messages"]
+        if (
+            record["last"] in seen.offsets
+            and record["first"] in seen.offsets
+            and record["newest"] > seen.newest
+        ):
+            # A redelivered record cannot be newer than all that were seen.
+            log.warning("The offsets of %s have started again, as after recreating the topic.", source)
+            seen.offsets = Ranges()
+        if seen.offsets.overlaps(record["first"], record["last"]):
+            entries = [entry for entry in entries if entry["offset"] not in seen.offsets]
+        seen.offsets.add(record["first"], record["last"])
+        seen.newest = max(seen.newest, record["newest"])
+        return entries
+
+
+def _restore(checkpoint: bytes) -> State:
+    try:
+        saved = orjson.loads(gzip.decompress(checkpoint))
+        if saved["format"] == FORMAT:
+            return _STATE.validate_python(saved["state"])
+    except (OSError, EOFError, zlib.error, ValueError, KeyError, TypeError) as error:
+        raise ValueError("it is damaged") from error
+    raise ValueError(f"it has format {saved['format']!r}, and this layerwatch reads format {FORMAT}")

@@ -1,0 +1,34 @@
+"""A set of integers as a bounded list of ranges."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field
+
+MAX_RANGES = 16
+
+
+@dataclass
+class Ranges:
+    """Past MAX_RANGES the lowest gap is filled in, so the set may grow but never forgets.
+
+    Gaps among offsets are mostly transaction markers and compacted records, which never arrive.
+    """
+
+    spans: list[tuple[int, int]] = field(default_factory=list)  # first and last, sorted, not touching
+
+    def __contains__(self, value: int) -> bool:
+        after = bisect_right(self.spans, value, key=lambda span: span[0])
+        return after > 0 and value <= self.spans[after - 1][1]
+
+    def overlaps(self, first: int, last: int) -> bool:
+        return any(low <= last and first <= high for low, high in self.spans)
+
+    def add(self, first: int, last: int) -> None:
+        apart = []
+        for low, high in self.spans:
+            if high < first - 1 or low > last + 1:
+                apart.append((low, high))
+            else:
+                first, last = min(first, low), max(last, high)
+        self.spans = sorted([*apart, (first, last)])
+        if len(self.spans) > MAX_RANGES:
+            self.spans[:2] = [(self.spans[0][0], self.spans[1][1])]

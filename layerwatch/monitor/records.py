@@ -1,0 +1,161 @@
+"""The JSON records that a scorer writes. docs/records.md describes their fields."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import orjson
+
+from layerwatch.connectors.transport import Output, Record, Standing
+from layerwatch.monitor.decoding import Message, Reject
+from layerwatch.monitor.settings import Settings
+from layerwatch.monitor.verdict import SCHEMA, Verdict
+from layerwatch.text import digest, joined, parts
+
+_SNIPPET_CHARS = 160
+_CLOCK_SKEW_MS = 5_000  # a timestamp further ahead than this is wrong, and becomes the time of scoring
+
+
+class RecordWriter:
+    def __init__(self, settings: Settings, profile_id: str) -> None:
+        self._name = settings.name
+        self._topics = settings.kafka.topics
+        self._max_bytes = settings.kafka.max_record_bytes
+        self._profile_id = profile_id
+
+    def review(self, message: Message, verdict: Verdict) -> Output:
+        key = _id(message.record) + ("" if message.item is None else f"/{message.item}")
+        text, pair = parts(message.text)
+
+        def record(limit: int) -> dict[str, Any]:
+            return {
+                "schema": SCHEMA,
+                "id": key,
+                "monitor": self._name,
+                **verdict.fields(),
+                "text": text[:limit],
+                "text_pair": pair and pair[:limit],
+                "truncated": limit < length,
+                "segment": message.segment,
+                "source": _source(message.record),
+                "profile": self._profile_id,
+                **verdict.explanation(),
+            }
+
+        length = max(len(text), len(pair or ""))
+        return Output(self._topics.review, key, self._cut_to_fit(record, length))
+
+    def dead_letter(self, reject: Reject) -> Output:
+        key, value = _id(reject.record), reject.record.value or b""
+        try:
+            payload, encoding = value.decode(), "utf-8"
+        except UnicodeDecodeError:
+            payload, encoding = base64.b64encode(value).decode(), "base64"
+
+        def record(limit: int) -> dict[str, Any]:
+            whole = limit >= len(payload)
+            return {
+                "schema": SCHEMA,
+                "id": key,
+                "monitor": self._name,
+                "cause": reject.cause,
+                "reason": reject.reason,
+                "source": _source(reject.record),
+                "payload": payload if whole else payload[: limit - limit % 4],  # base64 decodes in fours
+                "payload_encoding": encoding,
+                "payload_bytes": len(value),
+                "truncated": not whole,
+            }
+
+        return Output(self._topics.dead_letter, key, self._cut_to_fit(record, len(payload)))
+
+    def scores(
+        self,
+        records: Sequence[Record],
+        messages: Sequence[Message],
+        verdicts: Sequence[Verdict],
+        partitions: int,
+        now: int,
+    ) -> Iterator[Output]:
+        """One record for each partition's range of offsets, or more where it would be too large."""
+        ranges: dict[int, list[Record]] = defaultdict(list)
+        for record in records:
+            ranges[record.partition].append(record)
+        entries: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        for message, verdict in zip(messages, verdicts, strict=True):
+            entries[message.record.partition].append(_entry(message, verdict, now))
+        for partition, run in ranges.items():
+            yield from self._scores(run, entries[partition], partitions, now)
+
+    def progress(self, standing: Standing, now: int) -> Output:
+        """Says that this scorer is alive, and which of its partitions have nothing left to read."""
+        mark = {
+            **self._heading("progress", standing.partitions, now),
+            "idle": sorted(partition for partition, lag in standing.lags.items() if lag == 0),
+            "busy": sorted(partition for partition, lag in standing.lags.items() if lag != 0),
+        }
+        return Output(self._topics.scores, self._name, orjson.dumps(mark), partition=0)
+
+    def _scores(
+        self, run: list[Record], entries: list[dict[str, Any]], partitions: int, now: int
+    ) -> Iterator[Output]:
+        value = orjson.dumps(
+            {
+                **self._heading("scores", partitions, now),
+                "partition": run[0].partition,
+                "first": run[0].offset,
+                "last": run[-1].offset,
+                "newest": max(record.timestamp or 0 for record in run),
+                "profile": self._profile_id,
+                "messages": entries,
+            }
+        )
+        if len(value) <= self._max_bytes or len(run) == 1:
+            yield Output(self._topics.scores, self._name, value, partition=0)
+            return
+        half = len(run) // 2
+        cut = sum(entry["offset"] < run[half].offset for entry in entries)
+        yield from self._scores(run[:half], entries[:cut], partitions, now)
+        yield from self._scores(run[half:], entries[cut:], partitions, now)
+
+    def _heading(self, kind: str, partitions: int, now: int) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "type": kind,
+            "monitor": self._name,
+            "sent": now,
+            "topic": self._topics.input,
+            "partitions": partitions,
+        }
+
+    def _cut_to_fit(self, record: Callable[[int], dict[str, Any]], length: int) -> bytes:
+        """`record(limit)` cuts its long fields, of which the longest has `length` characters."""
+        limit = min(length, self._max_bytes)
+        while len(value := orjson.dumps(record(limit))) > self._max_bytes and limit:
+            limit = limit * 3 // 4
+        return value
+
+
+def _id(record: Record) -> str:
+    return f"{record.topic}/{record.partition}/{record.offset}"
+
+
+def _source(record: Record) -> dict[str, Any]:
+    return {key: getattr(record, key) for key in ("topic", "partition", "offset", "timestamp")}
+
+
+def _entry(message: Message, verdict: Verdict, now: int) -> dict[str, Any]:
+    stamp = message.record.timestamp
+    entry = verdict.fields()
+    entry["offset"] = message.record.offset
+    entry["time"] = now if stamp is None or stamp > now + _CLOCK_SKEW_MS else stamp
+    entry["hash"] = digest(message.text).hex()
+    entry["segment"] = message.segment
+    entry["layers"] = verdict.layers
+    if message.item is not None:
+        entry["item"] = message.item
+    if verdict.flagged:
+        entry["snippet"] = joined(message.text)[:_SNIPPET_CHARS]
+        entry["embedding"] = verdict.embedding
+    return entry

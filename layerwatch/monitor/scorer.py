@@ -1,0 +1,111 @@
+"""The scorer: poll, decode, score, settle."""
+
+import logging
+import time
+from collections.abc import Sequence
+from threading import Event
+
+from layerwatch.connectors.transport import Batching, Record, Transport
+from layerwatch.monitor.decoding import Decoder, Message, Reject
+from layerwatch.monitor.health import Health, Idleness
+from layerwatch.monitor.metrics import Metrics, ScorerMetrics
+from layerwatch.monitor.profile import Profile
+from layerwatch.monitor.records import RecordWriter
+from layerwatch.monitor.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_MARK_SECONDS = 1.0
+_SUMMARY_SECONDS = 60.0
+_DEAD_RUN = 20  # this many dead letters in a row point at the config, not at the messages
+
+
+class Scorer:
+    def __init__(
+        self, settings: Settings, profile: Profile, transport: Transport, metrics: Metrics, health: Health
+    ) -> None:
+        # On a CPU a batch is a few seconds of work, and at most about 70,000 tokens.
+        messages, size = (2048, 8 * 2**20) if profile.encoder.device.type == "cuda" else (256, 256 * 2**10)
+        batch = settings.batch
+        self._batching = Batching(
+            batch.max_messages or messages, batch.max_bytes or size, batch.max_wait_ms / 1000
+        )
+        self._profile = profile
+        self._transport = transport
+        self._health = health
+        self._decode = Decoder(settings.message)
+        self._writer = RecordWriter(settings, profile.id)
+        self._metrics = ScorerMetrics(
+            metrics, profile.id, profile.fit.detector_name, profile.calibration.false_flag_rate
+        )
+        self._partitions = 0
+        self._next_mark = 0.0
+        self._dead_run = 0
+        self.idleness = Idleness()
+        self.scored = self.flagged = self.dead = 0
+        self.all_dead: str | None = None  # why, while nothing but dead letters arrives
+
+    def run(self, stop: Event) -> None:
+        """Work until `stop` is set. The batch in hand is finished and committed first."""
+        next_summary = time.monotonic() + _SUMMARY_SECONDS
+        while not stop.is_set():
+            self.step()
+            if time.monotonic() > next_summary:
+                next_summary = time.monotonic() + _SUMMARY_SECONDS
+                self._log_totals()
+        self._log_totals()
+
+    def step(self) -> None:
+        started = time.perf_counter()
+        if records := self._transport.poll(self._batching):
+            self.idleness.working()
+            self._score(records, waited=time.perf_counter() - started)
+        self._mark_progress()
+        self._health.beat("scorer")
+
+    def _score(self, records: list[Record], waited: float) -> None:
+        stage, writer = self._metrics.stage, self._writer
+        with stage("decode"):
+            messages, rejects = self._decode(records)
+        with stage("encode"):
+            features = self._profile.encoder.encode([message.text for message in messages])
+        with stage("score"):
+            verdicts = self._profile.judge(features)
+        with stage("settle"):
+            reviews = [writer.review(m, v) for m, v in zip(messages, verdicts, strict=True) if v.flagged]
+            scores = writer.scores(records, messages, verdicts, self._partition_count(), _now())
+            self._transport.settle(records, [*reviews, *map(writer.dead_letter, rejects), *scores])
+        self._metrics.count(records, verdicts, rejects, waited)
+        self.scored += len(verdicts)
+        self.flagged += len(reviews)
+        self.dead += len(rejects)
+        self._notice_dead_run(messages, rejects)
+
+    def _partition_count(self) -> int:
+        if (standing := self._transport.standing()) is not None:
+            self._partitions = standing.partitions
+        return self._partitions
+
+    def _mark_progress(self) -> None:
+        standing = self._transport.standing()
+        self.idleness.resting(standing)
+        if standing is not None and time.monotonic() >= self._next_mark:
+            self._next_mark = time.monotonic() + _MARK_SECONDS
+            self._metrics.stand("scorer", standing)
+            self._transport.settle([], [self._writer.progress(standing, _now())])
+
+    def _notice_dead_run(self, messages: Sequence[Message], rejects: Sequence[Reject]) -> None:
+        self._dead_run = 0 if messages else self._dead_run + len(rejects)
+        if self._dead_run < _DEAD_RUN:
+            self.all_dead = None
+        elif self.all_dead is None:
+            self.all_dead = f"every message is a dead letter, the latest because {rejects[-1].reason}"
+            log.error("Check `message` in the config: %s.", self.all_dead)
+        self._health.report("messages", self.all_dead)
+
+    def _log_totals(self) -> None:
+        log.info("So far: %d scored, %d flagged, %d dead letters.", self.scored, self.flagged, self.dead)
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000

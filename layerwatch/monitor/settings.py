@@ -1,0 +1,152 @@
+"""Every config key and its default. `config.yaml` at the project's root explains each."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
+
+
+def _address(value: str) -> str:
+    if not re.fullmatch(r"[^\s/]+:\d{1,5}", value) or host_and_port(value)[1] > 65535:
+        raise ValueError("must be host:port, such as 127.0.0.1:9464")
+    return value
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
+def _expression(value: str) -> str:
+    try:
+        jmespath.compile(value)
+    except JMESPathError as error:
+        raise ValueError(f"is not a JMESPath expression: {str(error).splitlines()[0].rstrip(':')}") from None
+    return value
+
+
+def _topic(value: str) -> str:
+    if not re.fullmatch(r"[\w.-]{1,249}", value, re.ASCII):
+        raise ValueError("must be 1 to 249 letters, digits, dots, hyphens or underscores")
+    return value
+
+
+Address = Annotated[str, AfterValidator(_address)]
+Expression = Annotated[str, AfterValidator(_expression)]
+Topic = Annotated[str, AfterValidator(_topic)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_means_default(cls, values: Any) -> Any:
+        """As in a YAML section whose keys are all commented out."""
+        if not isinstance(values, dict):
+            return values
+        return {
+            key: value for key, value in values.items() if value is not None or key not in cls.model_fields
+        }
+
+
+class Topics(Section):
+    input: Topic
+    review: Topic
+    scores: Topic
+    windows: Topic
+    alerts: Topic
+    dead_letter: Topic
+    state: Topic
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_after_the_input(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        stem = values.get("input") or "input"
+        unset = (key for key in cls.model_fields if key != "input" and values.get(key) is None)
+        return values | {key: f"{stem}.{key.removesuffix('_letter')}" for key in unset}
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        users: dict[str, str] = {}
+        for key, topic in self:
+            if (other := users.setdefault(topic, key)) != key:
+                raise ValueError(f"{other} and {key} must be different topics")
+        return self
+
+
+class Kafka(Section):
+    bootstrap_servers: str = Field("localhost:9092", min_length=1)
+    group_id: str = Field("layerwatch", min_length=1)
+    start: Literal["earliest", "latest"] = "earliest"
+    topics: Topics
+    max_record_bytes: int = Field(900_000, ge=500_000)
+    options: dict[str, str | bool | int | float] = Field({}, repr=False)
+
+    @property
+    def watcher_group_id(self) -> str:
+        return f"{self.group_id}.watcher"
+
+
+class MessageSettings(Section):
+    format: Literal["auto", "json", "text"] = "auto"
+    text: Expression = "text"
+    text_pair: Expression | None = None
+    segment: Expression | None = None
+    max_bytes: int = Field(2 * 2**20, ge=1)
+
+
+class Batch(Section):
+    max_messages: int | None = Field(None, ge=1, le=100_000)
+    max_bytes: int | None = Field(None, ge=1)
+    max_wait_ms: float = Field(50, ge=0, le=60_000)
+    token_budget: int | None = Field(None, ge=1)
+
+
+class WindowSettings(Section):
+    seconds: int = Field(60, ge=1, le=31 * 86_400)
+    grace_seconds: float = Field(5, ge=0)
+    stall_seconds: float = Field(120, ge=10)
+
+
+class MetricsSettings(Section):
+    listen: Address = "127.0.0.1:9464"
+
+
+class Review(Section):
+    listen: Address = "127.0.0.1:8470"
+    store: Path = Path("review.db")
+
+
+class Log(Section):
+    format: Literal["text", "json"] = "text"
+    level: Literal["debug", "info", "warning", "error"] = "info"
+
+
+class Grafana(Section):
+    url: str | None = Field(None, repr=False)
+    token: SecretStr | None = None
+    folder: str = Field("layerwatch", min_length=1)
+    datasource_uid: str = Field("layerwatch-prometheus", pattern=r"^[\w-]{1,40}$")
+    prometheus_url: str | None = None
+    alert_rules: bool = True
+
+
+class Settings(Section):
+    name: str = Field("layerwatch", min_length=1, max_length=200)
+    profile: Path
+    model: str | None = None
+    device: str = "auto"
+    kafka: Kafka
+    message: MessageSettings = MessageSettings()
+    batch: Batch = Batch()
+    window: WindowSettings = WindowSettings()
+    metrics: MetricsSettings = MetricsSettings()
+    review: Review = Review()
+    log: Log = Log()
+    grafana: Grafana = Grafana()

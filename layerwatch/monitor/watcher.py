@@ -1,0 +1,143 @@
+"""The watcher: reads every scorer's verdicts, and publishes windows."""
+
+import logging
+import time
+from collections.abc import Callable
+from threading import Event
+
+import orjson
+from pydantic import ValidationError
+
+from layerwatch.connectors.transport import Batching, Output, Record, Transport
+from layerwatch.errors import ServiceError
+from layerwatch.monitor import scores_topic
+from layerwatch.monitor.health import Health, Idleness
+from layerwatch.monitor.ledger import Ledger
+from layerwatch.monitor.metrics import Metrics, WatcherMetrics
+from layerwatch.monitor.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_BATCHING = Batching(max_messages=2000, max_bytes=4 * 2**20, max_wait=0.1)
+_CHECKPOINT_SECONDS = 10.0
+_DRAIN_SECONDS = 5.0
+
+
+class Watcher:
+    """Active while it owns partition 0 of the scores topic, and on standby otherwise."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        transport: Transport,
+        read_checkpoint: Callable[[], bytes | None],
+        metrics: Metrics,
+        health: Health,
+    ) -> None:
+        self._settings = settings
+        self._topics = settings.kafka.topics
+        self._transport = transport
+        self._read_checkpoint = read_checkpoint
+        self._metrics = WatcherMetrics(metrics)
+        self._health = health
+        self._ledger: Ledger | None = None
+        self._unsaved: Record | None = None  # the last record read since the checkpoint
+        self._next_checkpoint = 0.0
+        self._warned = False
+        self.idleness = Idleness()
+        self.preview_at_stop = False
+
+    def gained(self, partition: int) -> int | None:
+        if partition != 0:
+            return None
+        try:
+            self._ledger = Ledger(self._settings.name, self._settings.window, self._read_checkpoint())
+        except ValueError as error:
+            raise ServiceError(
+                f"Cannot use the checkpoint in the topic {self._topics.state}: {error}. To start "
+                "again from the scores topic, give kafka.topics.state a new name."
+            ) from error
+        self._metrics.active.set(1)
+        log.info("This replica is the watcher.")
+        return self._ledger.state.offset
+
+    def lost(self, partition: int) -> None:
+        if partition == 0:  # the next watcher replays whatever came after the checkpoint
+            self._ledger = self._unsaved = self._metrics.window = None
+            self._metrics.active.set(0)
+            self._metrics.stalled.set(0)
+
+    def run(self, stop: Event) -> None:
+        """Work until `stop` is set; then read what has been scored so far, and save."""
+        while not stop.is_set():
+            self.step()
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while self._ledger is not None and time.monotonic() < deadline:
+            standing = self._transport.standing(fresh=True)
+            if standing is None or standing.caught_up:
+                break
+            self.step()
+        if self._ledger is not None:
+            if self.preview_at_stop:
+                self._ledger.preview_windows()
+            self._publish(self._ledger)
+            self._save(self._ledger)
+
+    def step(self) -> None:
+        records = self._transport.poll(_BATCHING)
+        if (ledger := self._ledger) is not None:
+            for record in records:
+                if record.partition == 0:
+                    self._observe(ledger, record)
+            ledger.close_windows()
+            self._publish(ledger)
+            if self._unsaved is not None and time.monotonic() >= self._next_checkpoint:
+                self._save(ledger)
+        standing = self._transport.standing()
+        self.idleness.resting(standing)
+        self._metrics.stand("watcher", standing)
+        self._health.beat("watcher")
+
+    def _observe(self, ledger: Ledger, record: Record) -> None:
+        try:
+            parsed = scores_topic.parse(record.value or b"")
+        except ValidationError as error:
+            self._skip(record, error)
+        else:
+            if parsed["monitor"] == self._settings.name:
+                ledger.observe(parsed)
+                if parsed["type"] == "scores":
+                    self.idleness.working()
+        ledger.state.offset, self._unsaved = record.offset + 1, record
+
+    def _skip(self, record: Record, error: ValidationError) -> None:
+        if any(e["loc"][1:] == ("schema",) and e["type"] == "literal_error" for e in error.errors()):
+            raise ServiceError(
+                f"The topic {record.topic} holds a newer scorer's records. Upgrade the watcher."
+            )
+        self._metrics.unreadable.inc()
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "Skipping records of %s that no scorer wrote, from offset %d.", record.topic, record.offset
+            )
+
+    def _publish(self, ledger: Ledger) -> None:
+        state = ledger.state
+        if state.notices:
+            outputs = [
+                Output(self._topics.windows, notice["id"], orjson.dumps(notice)) for notice in state.notices
+            ]
+            self._transport.settle([], outputs)
+            state.notices.clear()
+        self._metrics.window = state.newest_window
+        self._metrics.stalled.set(ledger.stalled_partitions)
+
+    def _save(self, ledger: Ledger) -> None:
+        # The group's offset only shows lag to other tools. A watcher starts from the checkpoint's.
+        read = [] if self._unsaved is None else [self._unsaved]
+        self._transport.settle(
+            read, [Output(self._topics.state, self._settings.name, ledger.checkpoint(), 0)]
+        )
+        self._unsaved = None
+        self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS

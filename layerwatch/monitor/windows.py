@@ -1,0 +1,121 @@
+"""Counts of verdicts by event-time window."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from layerwatch.detectors.wilson import wilson_interval
+from layerwatch.monitor.ranges import Ranges
+from layerwatch.monitor.scores_topic import Entry
+from layerwatch.monitor.verdict import SCHEMA
+
+# Bounds memory and the checkpoint. A window takes four cells, and one for each layer and class.
+MAX_CELLS = 40_000
+
+
+@dataclass
+class Window:
+    start: int  # ms
+    end: int
+    part: int = 0  # above 0, it adds to a window of the same span that has been forgotten
+    scored: int = 0
+    flagged: int = 0
+    by_class: dict[str, tuple[int, int]] = field(default_factory=dict)  # scored, flagged
+    layer_sums: list[int] = field(default_factory=list)  # thousandths, so that order cannot matter
+    layer_count: int = 0
+    revisions: int = 0  # records sent so far
+
+    @property
+    def cells(self) -> int:
+        return 4 + len(self.by_class) + len(self.layer_sums)
+
+    def add(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            self.scored += 1
+            self.flagged += entry["flagged"]
+            if (label := entry["prediction"]) is not None:
+                scored, flagged = self.by_class.get(label, (0, 0))
+                self.by_class[label] = scored + 1, flagged + entry["flagged"]
+        columns = zip(*(entry["layers"] for entry in entries), strict=False)
+        sums = [round(sum(column) * 1000) for column in columns]
+        if len(sums) != len(self.layer_sums):  # the first entries, or a model of another depth
+            self.layer_sums, self.layer_count = [0] * len(sums), 0
+        self.layer_sums = [old + new for old, new in zip(self.layer_sums, sums, strict=True)]
+        self.layer_count += len(entries)
+
+    def next_record(self, monitor: str, closed: bool) -> dict[str, Any]:
+        start, end = (
+            f"{datetime.fromtimestamp(ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}" for ms in (self.start, self.end)
+        )
+        self.revisions += 1
+        return {
+            "schema": SCHEMA,
+            "type": "window",
+            "id": f"{monitor}/{start}/{end}" + (f"/{self.part}" if self.part else ""),
+            "monitor": monitor,
+            "start": start,
+            "end": end,
+            **_rate(self.scored, self.flagged),
+            "by_class": {label: _rate(*counts) for label, counts in sorted(self.by_class.items())},
+            "layers": [round(total / self.layer_count / 1000, 3) for total in self.layer_sums],
+            "revision": self.revisions - 1,
+            "closed": closed,
+            "supplement": self.part > 0,
+        }
+
+
+def _rate(scored: int, flagged: int) -> dict[str, Any]:
+    interval = [round(end, 6) for end in wilson_interval(flagged, scored)]
+    return {"scored": scored, "flagged": flagged, "ood_rate": flagged / scored, "ood_rate_interval": interval}
+
+
+@dataclass
+class Windows:
+    """The windows most recently added to, closed or not, so that late data can revise them."""
+
+    kept: dict[str, Window] = field(default_factory=dict)  # least recently added to first
+    due: dict[str, bool] = field(default_factory=dict)  # owed a closed record; True if it has news
+    cells: int = 0
+    forgotten: Ranges = field(default_factory=Ranges)  # ms
+    parts: int = 0
+
+    def add(self, entries: Sequence[Entry], length: int) -> list[Window]:
+        """Count the entries. Returns windows pushed out with counts that were never sent."""
+        groups = defaultdict(list)
+        for entry in entries:
+            groups[entry["time"] - entry["time"] % length].append(entry)
+        unsent = []
+        for start, group in groups.items():
+            key = f"{start}+{length}"
+            if (window := self.kept.pop(key, None)) is not None:
+                self.cells -= window.cells
+            else:
+                window = Window(start, start + length)
+                if start in self.forgotten:
+                    window.part = self.parts = self.parts + 1
+            window.add(group)
+            self.kept[key], self.due[key] = window, True
+            self.cells += window.cells
+            while self.cells > MAX_CELLS and len(self.kept) > 1:
+                oldest = next(iter(self.kept))
+                window = self.kept.pop(oldest)
+                self.cells -= window.cells
+                self.forgotten.add(window.start, window.end - 1)
+                if self.due.pop(oldest, None) is not None:
+                    unsent.append(window)
+        return unsent
+
+    def close(self, until: int) -> list[Window]:
+        """The windows that end by `until` and are owed a record, in order of time."""
+        keys = [key for key in self.due if self.kept[key].end <= until]
+        for key in keys:
+            del self.due[key]
+        return sorted((self.kept[key] for key in keys), key=lambda window: window.start)
+
+    def preview(self) -> list[Window]:
+        """The open windows with counts that were never sent. They stay open."""
+        keys = [key for key, news in self.due.items() if news]
+        self.due.update(dict.fromkeys(keys, False))
+        return sorted((self.kept[key] for key in keys), key=lambda window: window.start)
