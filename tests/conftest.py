@@ -1,8 +1,13 @@
+import logging
+import signal
+import sys
+
 import pytest
 import torch
 from hypothesis import settings
 
 import layerwatch
+from tests.support import needs
 from tests.support.models import CALIBRATION, REFERENCE, make_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -29,3 +34,39 @@ def profile_folder(profile, tmp_path_factory):
     folder = tmp_path_factory.mktemp("profile")
     profile.save(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    from scripts import local_kafka  # here, so that the GPU tests run where there is no Kafka library
+
+    if what := local_kafka.missing():
+        needs.lacking(f"{what} to run Apache Kafka")
+    with local_kafka.LocalKafka(tmp_path_factory.mktemp("kafka")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def topics(kafka):
+    from tests.support.services import Topics
+
+    return Topics(kafka.address)
+
+
+@pytest.fixture
+def cli(monkeypatch, capfd):
+    """Runs the command in this process. Returns its exit status, stdout and stderr."""
+    from layerwatch.cli.app import main
+
+    def run(*arguments):
+        capfd.readouterr()
+        monkeypatch.setattr(sys, "argv", ["layerwatch", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capfd.readouterr()
+
+    monkeypatch.setattr(logging.root, "handlers", logging.root.handlers.copy())
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    yield run
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

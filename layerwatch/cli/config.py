@@ -1,6 +1,7 @@
 """Reads the config file, with the environment on top."""
 
 import difflib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: not valid YAML: {error.problem}.") from None
+        problem = re.sub(r" '[^']{2,}'", "", str(error.problem))  # what it quotes may be a password
+        raise InputError(f"{path}{line}: not valid YAML: {problem}.") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise InputError(f"{path} is not valid YAML in UTF-8 or UTF-16.") from None
     if not isinstance(values, dict | None):

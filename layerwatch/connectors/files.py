@@ -75,6 +75,6 @@ def _choose_reader(
     # A pipe has no suffix, and a spreadsheet saves tab-separated text as .txt.
     header = tables.find_header(lines, columns.text, "\t,;")
     is_table = header is not None and (header.line == 1 or header.delimiter == "\t") and len(header.names) > 1
-    if is_table or columns != Columns():
+    if is_table or columns.pair or columns.label or (header is not None and columns != Columns()):
         return partial(tables.delimited, lines, columns, "\t,;")
     return partial(tables.plain_lines, lines)

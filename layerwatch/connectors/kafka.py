@@ -3,12 +3,12 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from threading import Event
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from layerwatch.connectors.kafka_cluster import REQUEST_SECONDS, Cluster, reason
+from layerwatch.connectors.kafka_cluster import REQUEST_SECONDS, Cluster, reason, watermarks
 from layerwatch.connectors.transport import Batching, Output, Owner, Record, Standing
 from layerwatch.errors import ServiceError
 
@@ -29,7 +29,7 @@ class KafkaTransport:
         self._report = report
         self._producer = cluster.producer()
         self._consumer: Consumer
-        self._topic = ""
+        self._topic = self._group = ""
         self._owner: Owner | None = None
         self._from_latest = False
         self._joined = False
@@ -45,7 +45,7 @@ class KafkaTransport:
         self, topic: str, group: str, *, from_latest: bool = False, owner: Owner | None = None
     ) -> None:
         """`from_latest` is for partitions in which the group has no offset yet."""
-        self._topic, self._from_latest, self._owner = topic, from_latest, owner
+        self._topic, self._group, self._from_latest, self._owner = topic, group, from_latest, owner
         self._consumer = self._cluster.consumer(group, self._on_error)
         self._consumer.subscribe([topic], on_assign=self._gain, on_revoke=self._lose, on_lost=self._lose)
         self._report(f"joining the consumer group {group}")
@@ -192,26 +192,35 @@ class KafkaTransport:
             self._report(None)
 
     def _gain(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        # A request on `consumer` from inside its own callback makes confluent-kafka abort the
+        # process at the next callback, so the look-ups go through another client.
         try:
-            found = consumer.list_topics(self._topic, timeout=REQUEST_SECONDS).topics[self._topic]
-            self._partitions = len(found.partitions)
-            if self._owner is None and partitions:
-                partitions[:] = consumer.committed(partitions, timeout=REQUEST_SECONDS)
-            for place in partitions:
-                if self._owner is not None:
-                    own = self._owner.gained(place.partition)
-                    place.offset = OFFSET_BEGINNING if own is None else own
-                elif place.offset < 0 and self._from_latest and place.error is None:
-                    # Committed at once, or a restart would skip what has arrived in between.
-                    _, place.offset = consumer.get_watermark_offsets(place, timeout=REQUEST_SECONDS)
-                    self._owed[place.partition] = place.offset
-                self._next[place.partition] = place.offset if place.offset >= 0 else None
+            with closing(self._cluster.consumer(self._group)) as lookup:
+                topic = lookup.list_topics(self._topic, timeout=REQUEST_SECONDS).topics[self._topic]
+                starts = self._starts(lookup, partitions)
         except KafkaException as error:
             raise ServiceError(f"Cannot find where to start in {self._topic}: {reason(error)}.") from error
-        consumer.incremental_assign(partitions)
+        consumer.incremental_assign([TopicPartition(self._topic, *start) for start in starts.items()])
+        self._next |= {partition: offset if offset >= 0 else None for partition, offset in starts.items()}
+        self._partitions = len(topic.partitions)
         self._joined = True
         self._report(None)
         log.info("Reading %s, partitions %s.", self._topic, sorted(self._next))
+
+    def _starts(self, lookup: Consumer, partitions: list[TopicPartition]) -> dict[int, int]:
+        if self._owner is not None:
+            own = {place.partition: self._owner.gained(place.partition) for place in partitions}
+            return {p: OFFSET_BEGINNING if offset is None else offset for p, offset in own.items()}
+        starts = {}
+        for place in partitions and lookup.committed(partitions, timeout=REQUEST_SECONDS):
+            if place.error is not None:
+                raise KafkaException(place.error)
+            if place.offset < 0 and self._from_latest:
+                # Committed at once, or a restart would skip what has arrived in between.
+                _, place.offset = watermarks(lookup, self._topic, place.partition)
+                self._owed[place.partition] = place.offset
+            starts[place.partition] = place.offset if place.offset >= 0 else OFFSET_BEGINNING
+        return starts
 
     def _lose(self, _: Consumer, partitions: list[TopicPartition]) -> None:
         # Nothing is committed here, so a revoked partition and a lost one need the same care.

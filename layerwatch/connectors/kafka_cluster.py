@@ -15,9 +15,24 @@ from layerwatch.errors import InputError, ServiceError
 
 log = logging.getLogger(__name__)
 
+
+class _LessNoise(logging.Filter):
+    """Lets one failed connection through each half minute, where the client logs every attempt."""
+
+    _quiet_until = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        if message.startswith("FAIL"):
+            if record.created < self._quiet_until:
+                return False
+            self._quiet_until = record.created + 30
+        # One set of options goes to producers and consumers alike, and each would warn of the other's.
+        return not message.startswith("CONFWARN")
+
+
 _client_log = logging.getLogger("librdkafka")
-# One set of options goes to producers and consumers alike, and each would warn of the other's.
-_client_log.addFilter(lambda record: "CONFWARN" not in record.getMessage())
+_client_log.addFilter(_LessNoise())
 
 REQUEST_SECONDS = 10.0
 
@@ -126,7 +141,7 @@ class Cluster:
         """The newest value under `key` in partition 0, searching back from the end."""
         consumer = self.consumer(group)  # never joins the group, but ACLs may require its name
         try:
-            low, high = _offsets(consumer, topic)
+            low, high = watermarks(consumer, topic, 0)
             span = 1
             while high > low:
                 start = max(low, high - span)
@@ -168,11 +183,12 @@ def _await_leaders(producer: Producer, topic: str) -> None:
         time.sleep(0.1)
 
 
-def _offsets(consumer: Consumer, topic: str) -> tuple[int, int]:
+def watermarks(consumer: Consumer, topic: str, partition: int) -> tuple[int, int]:
+    """A partition's first offset, and the one after its last."""
     deadline = time.monotonic() + REQUEST_SECONDS
     while True:
         try:
-            return consumer.get_watermark_offsets(TopicPartition(topic, 0), timeout=REQUEST_SECONDS)
+            return consumer.get_watermark_offsets(TopicPartition(topic, partition), timeout=REQUEST_SECONDS)
         except KafkaException:  # a new topic's leader needs a moment
             if time.monotonic() > deadline:
                 raise

@@ -85,7 +85,7 @@ class Kafka(Section):
     group_id: str = Field("layerwatch", min_length=1)
     start: Literal["earliest", "latest"] = "earliest"
     topics: Topics
-    max_record_bytes: int = Field(900_000, ge=500_000)
+    max_record_bytes: int = Field(900_000, ge=600_000)
     options: dict[str, str | bool | int | float] = Field({}, repr=False)
 
     @property

@@ -1,9 +1,12 @@
 """Real architectures with few, random weights, so that tests need no download."""
 
 import random
+import string
+import zlib
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import torch
 import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
@@ -16,6 +19,8 @@ OTHERS = (_SAMPLE / "other_domains.txt").read_text(encoding="utf-8").splitlines(
 random.Random(0).shuffle(FILMS)
 random.Random(0).shuffle(OTHERS)
 REFERENCE, CALIBRATION, NORMAL = FILMS[:500], FILMS[500:850], FILMS[850:]
+# Random weights know nothing of topics, but do notice a text made of one rare token.
+STRANGE = [" ".join(digit * length) for digit in "0123456789" for length in (20, 30, 40, 50)]
 
 _BERT = {
     "hidden_size": 32,
@@ -80,4 +85,20 @@ def make_model(folder, kind="bert", labels=("negative", "positive"), loader=None
     torch.manual_seed(seed)
     (loader or transformers.AutoModelForSequenceClassification).from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return folder
+
+
+def make_pinned_model(folder):
+    """The model of the stored profile fixtures. It owes nothing to torch's or transformers' randomness."""
+    letters = string.ascii_lowercase
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
+    transformers.BertTokenizer(vocab={piece: i for i, piece in enumerate(pieces)}).save_pretrained(folder)
+    config = transformers.BertConfig(
+        vocab_size=len(pieces), **_BERT | {"hidden_size": 8, "intermediate_size": 8}
+    )
+    network = transformers.BertForSequenceClassification(config)
+    for name, weight in network.named_parameters():
+        values = np.random.RandomState(zlib.crc32(name.encode())).randint(-64, 64, weight.shape) / 128
+        weight.data = torch.tensor(values + ("LayerNorm.weight" in name), dtype=torch.float32)
+    network.save_pretrained(folder)
     return folder

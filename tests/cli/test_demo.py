@@ -1,0 +1,48 @@
+import io
+import json
+import re
+
+from rich.console import Console
+
+from layerwatch.demo.traffic import load_traffic
+from layerwatch.demo.view import View
+from tests.support.models import FILMS, OTHERS, STRANGE
+
+
+def test_the_demo_runs_on_the_embedded_broker_with_a_folder_of_data(cli, model, tmp_path):
+    for name, texts in (("train", FILMS[:200]), ("test", FILMS[200:500]), ("oos", STRANGE)):
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
+    status, output, _ = cli("demo", "--exit", "--model", model, "--data", tmp_path, "--speed", 200)
+    assert status == 0
+    assert "embedded broker" in " ".join(output.split())
+    normal, normals, strange, stranges = map(
+        int, re.search(r"(\d+) of (\d+) normal.* (\d+) of (\d+) mess", output).groups()
+    )
+    assert normal / normals < 0.2 < 0.5 < strange / stranges
+    windows = re.findall(r"^\d\d:\d\d:\d\d +(\d+) of +(\d+)", output, re.MULTILINE)
+    assert [sum(map(int, column)) for column in zip(*windows, strict=True)] == [
+        normal + strange,
+        normals + stranges,
+    ]
+
+
+def test_the_sample_is_distinct_and_no_text_is_used_twice():
+    assert len(set(FILMS)) >= 1200
+    assert len(set(OTHERS)) >= 300
+    traffic = load_traffic(None, None)
+    texts = [
+        *traffic.reference,
+        *traffic.calibration,
+        *traffic.normal,
+        *(text for text, _ in traffic.drifting),
+    ]
+    assert len(set(texts)) == len(texts)
+    assert all((text in OTHERS) == strange for text, strange in traffic.drifting)
+
+
+def test_a_flagged_text_is_shown_as_text():
+    console = Console(file=io.StringIO(), width=100)
+    view = View(console, 0.05)
+    view.flags.append({"score": 9, "prediction": "[b]", "confidence": 1, "text": "[/red] \x1b[2J hi"})
+    console.print(view)
+    assert "[/red]  [2J hi" in console.file.getvalue()

@@ -1,0 +1,125 @@
+"""`grafana push` against a stand-in for Grafana's API, whose requests are checked against its description."""
+
+import base64
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import yaml
+
+from tests.support import schemas
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Stores objects by UID, and like Grafana refuses to create one twice or update one that is absent."""
+
+    def respond(self):
+        server = self.server
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
+        path = self.path.removeprefix("/sub/api")
+        server.requests.append((self.command, path, body))
+        kind, uid = re.fullmatch(
+            r"/(datasources|folders|dashboards/db|v1/provisioning/alert-rules)(?:/(?:uid/)?(.+))?", path
+        ).groups()
+        store = server.objects.setdefault(kind, {})
+        if self.headers["Authorization"] not in server.logins:
+            status, answer = 401, {"message": "Unauthorized"}
+        elif self.command == "POST":
+            uid = body.get("dashboard", body)["uid"]
+            status = 409 if uid in store and not body.get("overwrite") else 200
+            answer = store[uid] = body | ({"url": f"/sub/d/{uid}"} if "dashboard" in body else {})
+        elif uid is None:
+            status, answer = 200, list(store.values())
+        elif uid not in store:
+            status, answer = 404, {"message": "not found"}
+        else:
+            status, answer = 200, store.update({uid: body}) or body if self.command == "PUT" else store[uid]
+        data = json.dumps(answer).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_GET = do_POST = do_PUT = respond
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def grafana():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.objects, server.requests = {}, []
+        server.logins = {"Bearer secret", "Basic " + base64.b64encode(b"me:p@ss").decode()}
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def push(cli, grafana, tmp_path):
+    def push(login="", **settings):
+        usual = {
+            "url": f"http://{login}127.0.0.1:{grafana.server_port}/sub",
+            "prometheus_url": "http://127.0.0.1:9090",
+        }
+        config = {"profile": "p", "kafka": {"topics": {"input": "in"}}, "grafana": usual | settings}
+        (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+        return cli("grafana", "push", "--config", tmp_path / "config.yaml")
+
+    return push
+
+
+def test_pushing_again_updates_in_place(push, grafana):
+    status, output, _ = push(token="secret", datasource_uid="mine")
+    assert (status, f"127.0.0.1:{grafana.server_port}/sub/d/layerwatch" in output) == (0, True)
+    assert [len(store) for store in grafana.objects.values()] == [1, 1, 1, 7]
+    variable = grafana.objects["dashboards/db"]["layerwatch"]["dashboard"]["templating"]["list"][0]
+    assert variable["current"]["value"] == "mine"
+    next(iter(grafana.objects["v1/provisioning/alert-rules"].values()))["isPaused"] = True
+    before = json.dumps(grafana.objects, sort_keys=True)
+    assert push(login="me:p%40ss@", datasource_uid="mine")[0] == 0
+    assert json.dumps(grafana.objects, sort_keys=True) == before
+
+
+def test_every_request_fits_grafanas_api_description(push, grafana):
+    api = schemas.load("grafana-11.4-api.swagger.json")
+    assert push(token="secret")[0] == push(token="secret", prometheus_url="http://127.0.0.1:9091")[0] == 0
+    for method, path, body in grafana.requests:
+        templates = [t for t in api["paths"] if re.fullmatch(re.sub(r"\{.*?\}", "[^/]+", t), path)]
+        operation = api["paths"][min(templates, key=lambda template: template.count("{"))][method.lower()]
+        if body is not None:
+            (reference,) = (p["schema"]["$ref"] for p in operation["parameters"] if p["in"] == "body")
+            definition = reference.rpartition("/")[2]
+            assert schemas.errors(body, api, definition) == []
+            assert body.keys() <= api["definitions"][definition]["properties"].keys()
+    for rule in grafana.objects["v1/provisioning/alert-rules"].values():
+        schemas.check(rule, "alerting", "Rule")
+        schemas.check(rule["data"][0]["model"], "prometheus", "Dataquery")
+        schemas.check(rule["data"][1]["model"], "expr", "TypeMath")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"token": "hunter2"}, "refused"),
+        ({"login": "me:hunter2@"}, "refused"),
+        ({"token": "secret", "prometheus_url": None}, "no data source"),
+        ({"url": None}, "grafana.url is missing"),
+        ({"url": "me:hunter2@grafana"}, "must start with http"),
+    ],
+)
+def test_wrong_settings_are_explained_without_secrets(push, settings, message):
+    status, output, errors = push(**settings)
+    assert (status, message in errors) == (2, True)
+    assert "hunter2" not in output + errors
+
+
+def test_a_grafana_that_is_down_is_status_1(push, grafana):
+    grafana.shutdown()
+    grafana.server_close()
+    status, _, errors = push(login="me:hunter2@")
+    assert (status, "Cannot reach Grafana" in errors, "hunter2" in errors) == (1, True, False)

@@ -1,0 +1,164 @@
+"""The Transport's promises, on Apache Kafka."""
+
+import time
+from contextlib import ExitStack, closing
+from threading import Event
+
+import pytest
+from confluent_kafka import Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource
+
+from layerwatch.connectors import kafka
+from layerwatch.connectors.kafka import KafkaTransport
+from layerwatch.connectors.kafka_cluster import Cluster, NewTopicSettings
+from layerwatch.connectors.kafka_embedded import embedded_broker
+from layerwatch.connectors.transport import Batching, Output
+from layerwatch.errors import InputError, ServiceError
+from tests.support.services import eventually
+
+BIG = Batching(max_messages=1000, max_bytes=10**6, max_wait=0.3)
+
+
+@pytest.fixture
+def join(topics):
+    with ExitStack() as stack:
+
+        def join(options=None, **subscription):
+            cluster = Cluster(topics.address, {"heartbeat.interval.ms": 200} | (options or {}))
+            transport = stack.enter_context(closing(KafkaTransport(cluster, Event(), lambda _: None)))
+            transport.subscribe(topics.input, topics.input, **subscription)
+            return transport
+
+        yield join
+
+
+def take(transport, count):
+    records = []
+    eventually(lambda: records.extend(transport.poll(BIG)) or len(records) >= count)
+    return records
+
+
+def caught_up(transport):
+    assert not transport.poll(BIG)
+    standing = transport.standing()
+    return standing if standing is not None and standing.lags and standing.caught_up else None
+
+
+def test_a_batch_ends_at_its_count_its_bytes_or_its_wait(topics, join):
+    topics.send([b"x" * 100] * 30, partition=0)
+    transport = join()
+    assert len(eventually(lambda: transport.poll(Batching(7, 10**6, 5)))) == 7
+    assert len(transport.poll(Batching(1000, 250, 5))) == 3
+    assert transport.standing().lags[0] == 20
+    assert [record.offset for record in transport.poll(BIG)] == list(range(10, 30))
+
+
+def test_only_settling_commits(topics, join):
+    topics.send(["a"] * 9)
+    transport = join()
+    records = take(transport, 9)
+    assert topics.committed() == 0
+    topics.create(".out")
+    transport.settle(records, [Output(f"{topics.input}.out", "key", b"1")])
+    assert topics.committed() == 9
+    assert topics.read(".out") == [1]
+
+
+@pytest.mark.parametrize("size", [5_000, 2_000_000], ids=["by the broker", "by the client"])
+def test_a_refused_output_commits_nothing(topics, join, size):
+    topics.create(".out", max_message_bytes=1000)
+    topics.send(["a"] * 3)
+    transport = join()
+    with pytest.raises(ServiceError, match=f"{topics.input}.out.*too large"):
+        transport.settle(take(transport, 3), [Output(f"{topics.input}.out", "key", b"x" * size)])
+    assert topics.committed() == 0
+
+
+def test_outputs_wait_out_an_outage_until_told_to_stop(monkeypatch):
+    stop, problems = Event(), []
+    with embedded_broker() as address:
+        transport = KafkaTransport(
+            Cluster(address), stop, lambda problem: (problems.append(problem), stop.set())
+        )
+        transport.settle([], [Output("out", "key", b"1")])
+        stop.clear()
+    monkeypatch.setattr(kafka, "_SLOW_SECONDS", 0.2)
+    monkeypatch.setattr(kafka, "_DRAIN_SECONDS", 0.2)
+    with closing(transport), pytest.raises(ServiceError, match="Nothing of them was committed"):
+        transport.settle([], [Output("out", "key", b"2")])
+    assert problems[-1] == f"waiting for Kafka at {address} to confirm outputs"
+
+
+def test_starting_at_the_latest_is_remembered_before_any_message(topics, join):
+    topics.send(["old"] * 6)
+    transport = join(from_latest=True)
+    eventually(lambda: caught_up(transport))
+    transport.settle([], [])
+    assert topics.committed() == 6
+    topics.send([b"new"])
+    assert [record.value for record in take(transport, 1)] == [b"new"]
+
+
+def test_a_batch_that_outlasts_the_poll_interval_is_not_scored_again(topics, join):
+    topics.send(["a"] * 5, partition=0)
+    transport = join({"session.timeout.ms": 1500, "max.poll.interval.ms": 1500})
+    records = take(transport, 5)
+    time.sleep(3)
+    transport.settle(records, [])
+    assert topics.committed() == 0
+    topics.send([b"next"], partition=0)
+    records = take(transport, 1)
+    assert [record.value for record in records] == [b"next"]
+    transport.settle(records, [])
+    assert topics.committed() == 6
+
+
+def test_offsets_lost_to_retention_are_counted_and_reading_goes_on(topics, join, caplog):
+    topics.send(["a"] * 20, partition=0)
+    with closing(topics.cluster.consumer(topics.input)) as consumer:
+        consumer.commit(offsets=[TopicPartition(topics.input, 0, 4)], asynchronous=False)
+    admin = AdminClient({"bootstrap.servers": topics.address})
+    for deletion in admin.delete_records([TopicPartition(topics.input, 0, 15)]).values():
+        deletion.result()
+    transport = join(from_latest=True)
+    assert [record.offset for record in take(transport, 5)] == [15, 16, 17, 18, 19]
+    assert transport.standing().expired == 11
+    assert "Retention deleted 11" in caplog.text
+
+
+def test_transactions_are_read_once_committed_and_their_markers_are_no_gap_or_lag(topics, join):
+    producer = Producer({"bootstrap.servers": topics.address, "transactional.id": topics.input})
+    producer.init_transactions(60)
+    for value, end in ((b"1", "commit"), (b"2", "abort"), (b"3", "commit")):
+        producer.begin_transaction()
+        producer.produce(topics.input, value, partition=0)
+        producer.flush()
+        getattr(producer, f"{end}_transaction")(60)
+    transport = join()
+    assert [record.value for record in take(transport, 2)] == [b"1", b"3"]
+    assert eventually(lambda: caught_up(transport)).expired == 0
+
+
+def test_the_latest_value_of_a_key_is_found_far_back(topics):
+    topics.cluster.ensure_topics(
+        {topics.input + ".state": NewTopicSettings(1, {"cleanup.policy": "compact"})}
+    )
+    state, producer = topics.input + ".state", topics.cluster.producer()
+    assert topics.cluster.latest(state, "mine", "tests") is None
+    for key, value in [("mine", "old"), ("mine", "new"), *[("other", "x")] * 100]:
+        producer.produce(state, value, key)
+    producer.flush()
+    assert topics.cluster.latest(state, "mine", "tests") == b"new"
+    assert topics.cluster.latest(state, "absent", "tests") is None
+    admin = AdminClient({"bootstrap.servers": topics.address})
+    (described,) = admin.describe_configs([ConfigResource("topic", state)]).values()
+    assert described.result()["cleanup.policy"].value == "compact"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"enable.auto.commit": True}, "cannot be changed"), ({"no.such": 1}, "No such configuration property")],
+)
+def test_unsafe_or_unknown_options_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        Cluster("127.0.0.1:9092", options)

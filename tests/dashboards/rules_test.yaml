@@ -1,0 +1,74 @@
+# For `promtool test rules`. Each case is a monitor, named after what is the matter with it.
+rule_files: [../../dashboards/prometheus/rules.yaml]
+evaluation_interval: 1m
+tests:
+  - name: the OOD rate
+    interval: 1m
+    input_series:
+      - {series: 'layerwatch_false_flag_rate{monitor="drifted"}', values: 0.05x30}
+      - {series: 'layerwatch_messages_scored_total{monitor="drifted"}', values: 0+100x30}
+      - {series: 'layerwatch_messages_flagged_total{monitor="drifted"}', values: 0+5x10 80+30x19}
+      # Averaging the replicas' own ratios would give 27.5%, where the truth is 5.4%.
+      - {series: 'layerwatch_false_flag_rate{monitor="uneven"}', values: 0.05x30}
+      - {series: 'layerwatch_messages_scored_total{monitor="uneven", instance="a"}', values: 0+1000x30}
+      - {series: 'layerwatch_messages_flagged_total{monitor="uneven", instance="a"}', values: 0+50x30}
+      - {series: 'layerwatch_messages_scored_total{monitor="uneven", instance="b"}', values: 0+10x30}
+      - {series: 'layerwatch_messages_flagged_total{monitor="uneven", instance="b"}', values: 0+5x30}
+      # Three flags in ten messages can be chance.
+      - {series: 'layerwatch_false_flag_rate{monitor="quiet"}', values: 0.05x30}
+      - {series: 'layerwatch_messages_scored_total{monitor="quiet"}', values: 0+1x30}
+      - {series: 'layerwatch_messages_flagged_total{monitor="quiet"}', values: 0+0.3x30}
+    promql_expr_test:
+      - {eval_time: 10m, expr: 'ALERTS{alertname="LayerwatchOodRateHigh"}', exp_samples: []}
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: LayerwatchOodRateHigh
+        exp_alerts:
+          - exp_labels: {monitor: drifted, severity: warning}
+            exp_annotations:
+              summary: drifted flags over twice as many messages as normal traffic gives
+              description: Read the newest records of the review topic. If they are normal, run `layerwatch calibrate` on recent traffic.
+
+  - name: lag, dead letters and no traffic
+    interval: 1m
+    input_series:
+      - {series: 'layerwatch_batch_messages_sum{monitor="well"}', values: 0+6000x30}
+      - {series: 'layerwatch_messages_scored_total{monitor="well"}', values: 0+5990x30}
+      - {series: 'layerwatch_messages_dead_lettered_total{monitor="well"}', values: 0+10x30}
+      - {series: 'layerwatch_consumer_lag{monitor="well", role="scorer"}', values: 5000x30}
+      - {series: 'layerwatch_batch_messages_sum{monitor="slow"}', values: 0+600x30}
+      - {series: 'layerwatch_consumer_lag{monitor="slow", role="scorer"}', values: 5000x30}
+      - {series: 'layerwatch_batch_messages_sum{monitor="garbled"}', values: 0+600x30}
+      - {series: 'layerwatch_messages_dead_lettered_total{monitor="garbled"}', values: 0+30x30}
+      - {series: 'layerwatch_messages_scored_total{monitor="silent"}', values: 0+10x5 50x25}
+    promql_expr_test:
+      - eval_time: 25m
+        expr: &firing count by (alertname, monitor) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="LayerwatchLagHigh", monitor="slow"}', value: 1}
+          - {labels: '{alertname="LayerwatchDeadLetters", monitor="garbled"}', value: 1}
+          - {labels: '{alertname="LayerwatchNoTraffic", monitor="silent"}', value: 1}
+
+  - name: the monitor's own health
+    interval: 1m
+    input_series:
+      - {series: 'layerwatch_false_flag_rate{monitor="well"}', values: 0.05x60}
+      - {series: 'layerwatch_watcher_active{monitor="well", instance="a"}', values: 0x60}
+      - {series: 'layerwatch_watcher_active{monitor="well", instance="b"}', values: 1x60}
+      - {series: 'layerwatch_stalled_partitions{monitor="well"}', values: 0x60}
+      - {series: 'layerwatch_offsets_expired_total{monitor="well"}', values: 0x60}
+      - {series: 'layerwatch_false_flag_rate{monitor="gone"}', values: 0.05x2 stale}
+      - {series: 'layerwatch_false_flag_rate{monitor="unwatched"}', values: 0.05x30}
+      - {series: 'layerwatch_stalled_partitions{monitor="stalled"}', values: 1x30}
+      - {series: 'layerwatch_offsets_expired_total{monitor="overtaken"}', values: 0x10 7x50}
+      - {series: 'layerwatch_offsets_expired_total{monitor="late"}', values: 7x60}
+    promql_expr_test:
+      - eval_time: 20m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="LayerwatchDown", monitor="gone"}', value: 1}
+          - {labels: '{alertname="LayerwatchWindowsIncomplete", monitor="unwatched"}', value: 1}
+          - {labels: '{alertname="LayerwatchWindowsIncomplete", monitor="stalled"}', value: 1}
+          - {labels: '{alertname="LayerwatchMessagesExpired", monitor="overtaken"}', value: 1}
+          - {labels: '{alertname="LayerwatchMessagesExpired", monitor="late"}', value: 1}
+      - {eval_time: 55m, expr: 'ALERTS{alertname="LayerwatchMessagesExpired"}', exp_samples: []}

@@ -1,0 +1,83 @@
+import json
+import subprocess
+import time
+from itertools import product
+from pathlib import Path
+
+import pytest
+import yaml
+
+from layerwatch.cli.grafana import DASHBOARDS
+from tests.support import needs, schemas
+from tests.support.models import NORMAL, OTHERS
+from tests.support.services import eventually, panel_queries, prometheus, running
+
+DASHBOARD = json.loads((DASHBOARDS / "layerwatch.json").read_bytes())
+
+
+def test_it_fits_grafanas_schemas():
+    # The schema types a matcher's option and an override's value as objects, where Grafana takes
+    # any JSON. So overrides are checked below, as the settings that they override.
+    plain = json.loads(
+        json.dumps(DASHBOARD), object_hook=lambda o: o | {"overrides": []} if "overrides" in o else o
+    )
+    schemas.check(plain, "dashboard", "Dashboard")
+    for panel in DASHBOARD["panels"]:
+        if panel["type"] == "row":
+            continue
+        schemas.check(panel["options"], panel["type"], "Options")
+        for target in panel["targets"]:
+            schemas.check(target, "prometheus", "Dataquery")
+        custom = [panel["fieldConfig"]["defaults"].get("custom", {})]
+        for override in panel["fieldConfig"]["overrides"]:
+            assert override["matcher"]["options"] in [target["legendFormat"] for target in panel["targets"]]
+            for setting in override["properties"]:
+                if setting["id"].startswith("custom."):
+                    custom.append({setting["id"].removeprefix("custom."): setting["value"]})
+                else:
+                    schemas.check({setting["id"]: setting["value"]}, "dashboard", "FieldConfig")
+        for settings in custom:
+            schemas.check(settings, "timeseries", "GraphFieldConfig")
+
+
+def test_panels_tile_the_page():
+    places = [panel["gridPos"] for panel in DASHBOARD["panels"]]
+    cells = [
+        c for p in places for c in product(range(p["x"], p["x"] + p["w"]), range(p["y"], p["y"] + p["h"]))
+    ]
+    assert sorted(cells) == list(product(range(24), range(len(cells) // 24)))
+
+
+def test_provisioning_makes_the_data_source_that_the_dashboard_opens_with():
+    (source,) = yaml.safe_load((DASHBOARDS / "provisioning/datasources/layerwatch.yaml").read_text())[
+        "datasources"
+    ]
+    assert DASHBOARD["templating"]["list"][0]["current"]["value"] == source["uid"]
+
+
+def test_the_rules_fire_when_they_should():
+    needs.program("promtool")
+    for command in (
+        ["check", "config", DASHBOARDS / "prometheus" / "prometheus.yaml"],
+        ["test", "rules", Path(__file__).with_name("rules_test.yaml")],
+    ):
+        result = subprocess.run(["promtool", *command], capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_prometheus_has_data_for_every_panel_and_the_rate_that_was_counted(topics, profile, tmp_path):
+    needs.program("prometheus")
+    config = topics.config("unused")
+    with prometheus(tmp_path, config["metrics"]["listen"]) as server, running(config, profile):
+        eventually(lambda: server.values("layerwatch_messages_scored_total") == [0])
+        topics.send([*NORMAL, *OTHERS, b"{"], timestamp=int(time.time() * 1000))
+        count = len(NORMAL) + len(OTHERS)
+        eventually(lambda: server.values("layerwatch_window_scored") == [count])
+        assert server.empty_panels() == []
+        rate, queries = len(topics.raw(".review")) / count, panel_queries()
+        assert server.values(queries["OOD rate, 5 min"][0]) == [pytest.approx(rate)]
+        assert server.values(queries["OOD rate by window"][0]) == [pytest.approx(rate)]
+        assert server.values(queries["Watcher"][0]) == [1]
+        assert {rule["health"] for group in server.api("rules")["groups"] for rule in group["rules"]} == {
+            "ok"
+        }

@@ -1,0 +1,210 @@
+"""The monitor on Apache Kafka."""
+
+import json
+import signal
+import time
+from contextlib import ExitStack
+from threading import Event
+
+import pytest
+
+import layerwatch
+from layerwatch.errors import InputError, ServiceError
+from layerwatch.monitor.service import Service
+from layerwatch.monitor.settings import Settings
+from scripts.local_kafka import LocalKafka
+from tests.support.models import NORMAL, OTHERS
+from tests.support.services import Topics, eventually, monitor_process, running
+
+TEXTS = NORMAL[:150] + OTHERS[:150]
+BROKEN = [b'{"text": "cut', b"\xff\xfe", b'{"text": null}', b'{"text": 7}', b"x" * 5_000_000, b"[" * 100_000]
+START = 1_700_000_000_000
+
+
+def drain(config, profile, role="all"):
+    Service(Settings(**config), role, profile).run(Event(), until_idle=0)
+
+
+def flagged_ids(profile, ids, texts):
+    return {id for id, verdict in zip(ids, layerwatch.score(profile, texts), strict=True) if verdict.flagged}
+
+
+def total(topics, field="scored"):
+    return sum(window[field] for window in topics.windows())
+
+
+def test_flags_and_broken_messages_reach_their_topics(topics, profile):
+    ids, broken = topics.send(TEXTS), topics.send(BROKEN)
+    (listed, _tombstone) = topics.send([json.dumps({"instances": OTHERS[150:170]}).encode(), None])
+    ids += [f"{listed}/{n}" for n in range(20)]
+    verdicts = dict(zip(ids, layerwatch.score(profile, TEXTS + OTHERS[150:170]), strict=True))
+    drain(topics.config("unused"), profile)
+
+    reviews = topics.raw(".review")
+    assert sorted(m.key().decode() for m in reviews) == sorted(id for id, v in verdicts.items() if v.flagged)
+    for review in (json.loads(message.value()) for message in reviews):
+        expected = verdicts[review["id"]]
+        assert (review["schema"], review["profile"], review["prediction"]) == (
+            1,
+            profile.id,
+            expected.prediction,
+        )
+        assert [review["score"], *review["layers"]] == pytest.approx(
+            [expected.score, *expected.layers], abs=5e-3
+        )
+        assert [n["text"] for n in review["neighbours"]] == [n.text for n in expected.neighbours]
+    assert sorted(letter["id"] for letter in topics.read(".dead")) == sorted(broken)
+    assert (total(topics), total(topics, "flagged"), topics.committed()) == (320, len(reviews), 308)
+
+    drain(topics.config("unused"), profile)
+    assert (len(topics.raw(".review")), total(topics)) == (len(reviews), 320)
+
+
+def test_windows_are_the_same_in_any_batches_and_with_the_roles_apart(kafka, profile):
+    results = []
+    for size, roles in ((1, ["all"]), (7, ["scorer", "watcher"]), (64, ["all"])):
+        topics = Topics(kafka.address)
+        topics.send(TEXTS[100:200], timestamp=lambda index: START + index * 250)
+        for role in roles:
+            drain(topics.config("unused", batch={"max_messages": size}), profile, role)
+        results.append([(w["start"], w["scored"], w["flagged"], w["by_class"]) for w in topics.windows()])
+    assert results[0] == results[1] == results[2]
+    assert [scored for _, scored, _, _ in results[0]] == [8] * 12 + [4]
+
+
+def test_silence_closes_windows_and_the_metrics_show_them(topics, profile):
+    with running(topics.config("unused"), profile) as monitor:
+        eventually(monitor.ready)
+        topics.send(TEXTS, partition=0, timestamp=int(time.time() * 1000))
+        topics.send([None, b"{"])
+        eventually(lambda: monitor.metric("window_scored") == 300)
+        (window,) = topics.windows()
+        assert window["closed"]
+        assert monitor.metric("window_ood_rate") == window["ood_rate"] == len(topics.raw(".review")) / 300
+        counted = [
+            monitor.metric(f"messages_{name}_total")
+            for name in ("scored", "flagged", "dead_lettered", "skipped")
+        ]
+        assert counted == [300, window["flagged"], 1, 1]
+        assert monitor.get("/healthz") == (200, "ok\n")
+
+
+def test_redelivered_and_foreign_scores_are_not_counted(topics, profile):
+    topics.send(TEXTS)
+    drain(topics.config("unused"), profile)
+    topics.send([b"junk", b'{"type": "scores"}', None], partition=0, suffix=".scores")
+    drain(topics.config("unused", kafka={"group_id": f"{topics.input}-again"}), profile)
+    drain(
+        topics.config("unused", kafka={"group_id": f"{topics.input}-other"}, name="other"), profile, "scorer"
+    )
+    drain(topics.config("unused"), profile, "watcher")
+    assert (
+        sum(len(json.loads(m.value()).get("messages", ())) for m in topics.raw(".scores") if m.key()) == 900
+    )
+    assert total(topics) == 300
+
+
+def test_one_of_several_watchers_is_active_and_another_takes_over(topics, profile):
+    topics.create(".scores", partitions=4)
+    with ExitStack() as everything:
+        everything.enter_context(running(topics.config("unused"), profile, "scorer"))
+        stacks = [everything.enter_context(ExitStack()) for _ in range(2)]
+        watchers = [
+            stack.enter_context(running(topics.config("unused"), None, "watcher")) for stack in stacks
+        ]
+        eventually(lambda: all(w.ready() and 'lag{monitor="test"' in w.get("/metrics")[1] for w in watchers))
+        topics.send(TEXTS[:100], timestamp=START)
+        eventually(lambda: total(topics) == 100)
+        active = [watcher.metric("watcher_active") for watcher in watchers]
+        assert sorted(active) == [0, 1]
+        stacks[active.index(1)].close()
+        topics.send(TEXTS[100:], timestamp=START)
+        eventually(lambda: watchers[active.index(0)].metric("window_scored") == 300)
+    assert total(topics) == 300
+
+
+def test_two_replicas_share_the_input_and_one_stands_by_as_watcher(topics, profile, profile_folder):
+    other = layerwatch.Profile.load(profile_folder, device="cpu")
+    with (
+        running(topics.config("unused"), profile) as first,
+        running(topics.config("unused"), other) as second,
+    ):
+        replicas = (first, second)
+        eventually(lambda: all(r.ready() and 'role="scorer"} 0.0\n' in lag_lines(r) for r in replicas))
+        topics.send(TEXTS, timestamp=START)
+        eventually(lambda: total(topics) == 300)
+        assert sorted(replica.metric("messages_scored_total") for replica in replicas) == [100, 200]
+        assert sorted(replica.metric("watcher_active") for replica in replicas) == [0, 1]
+        assert all(replica.ready() for replica in replicas)
+
+
+def lag_lines(monitor):
+    return "".join(line for line in monitor.get("/metrics")[1].splitlines(True) if "consumer_lag{" in line)
+
+
+def test_a_damaged_checkpoint_stops_the_watcher_with_advice(topics):
+    topics.create(".state", partitions=1)
+    producer = topics.cluster.producer()
+    producer.produce(f"{topics.input}.state", b"junk", b"test")
+    producer.flush()
+    with pytest.raises(ServiceError, match=r"checkpoint.*damaged.*kafka\.topics\.state"):
+        drain(topics.config("unused"), None, "watcher")
+
+
+def test_an_unwritable_review_topic_stops_it_with_nothing_committed(topics, profile):
+    topics.create(".review", max_message_bytes=100)
+    topics.send(OTHERS, partition=0)
+    with pytest.raises(ServiceError, match=rf"{topics.input}\.review"):
+        drain(topics.config("unused"), profile)
+    assert topics.committed() == 0
+
+
+def test_a_wrong_text_path_is_loud(topics, profile):
+    topics.send(TEXTS[:50])
+    with pytest.raises(InputError, match=r"message\.text \(body\) finds no text; fields with text: text"):
+        drain(topics.config("unused", message={"text": "body"}), profile)
+    assert len(topics.raw(".dead")) == 50
+
+
+def test_it_waits_for_its_broker_and_topic_and_outlasts_an_outage(kafka, profile, tmp_path):
+    broker = LocalKafka(tmp_path)
+    topics = Topics(broker.address, create=False)
+    with ExitStack() as stack:
+        stack.callback(broker.stop)
+        monitor = stack.enter_context(running(topics.config("unused"), profile))
+        eventually(lambda: "does not answer" in monitor.get("/readyz")[1])
+        broker.start()
+        eventually(lambda: f"the topic {topics.input} does not exist" in monitor.get("/readyz")[1])
+        topics.create()
+        ids = topics.send(TEXTS[:200])
+        eventually(lambda: monitor.metric("messages_scored_total"))
+        broker.stop()
+        eventually(lambda: f"Kafka at {broker.address}" in monitor.get("/readyz")[1])
+        assert monitor.get("/healthz")[0] == 200
+        broker.start()
+        ids += topics.send(TEXTS[200:])
+        eventually(lambda: monitor.ready() and total(topics) == 300)
+        assert {review["id"] for review in topics.read(".review")} == flagged_ids(profile, ids, TEXTS)
+
+
+def test_sigterm_drains_and_sigkill_loses_nothing(topics, profile, profile_folder, tmp_path):
+    texts = TEXTS * 30
+    ids = topics.send(texts, timestamp=lambda index: START + index)
+    config = topics.config(profile_folder, batch={"max_messages": 8}, log={"format": "json"})
+    with monitor_process(config, tmp_path) as monitor:
+        eventually(lambda: monitor.metric("messages_scored_total"))
+        monitor.process.send_signal(signal.SIGTERM)
+        assert monitor.process.wait(60) == 0
+    assert 0 < (done := topics.committed()) < len(texts)
+    assert sum(len(record.get("messages", ())) for record in topics.read(".scores")) == done
+    assert {json.loads(line)["level"] for line in monitor.log.read_text().splitlines()} == {"info"}
+
+    with monitor_process(config, tmp_path) as monitor:
+        eventually(lambda: monitor.metric("messages_scored_total") > 200)
+        monitor.process.kill()
+    assert done < topics.committed() < len(texts)
+
+    with monitor_process(config | {"batch": {}}, tmp_path, "--until-idle", "1") as monitor:
+        assert monitor.process.wait(180) == 0
+    assert {review["id"] for review in topics.read(".review")} == flagged_ids(profile, ids, texts)
+    assert total(topics) == len(texts)
