@@ -27,7 +27,7 @@ kafka:
 message:
   format: auto                # json, text, or auto: JSON if it starts like JSON
   text: text                  # JMESPath to a string or a list of them; `text` falls back on `instances`
-  text_pair:                  # JMESPath to the second text, for classifiers of pairs
+  text_pair: text_pair        # JMESPath to the second text, for classifiers of pairs
   segment:                    # JMESPath to a tenant, language or the like, copied into records
   max_bytes: 2097152          # a larger value is a dead letter
 

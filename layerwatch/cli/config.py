@@ -32,6 +32,11 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+# Numbers and dates stay as typed until their key's type is known: a password 012345 is not octal.
+for _kind in ("int", "float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
+
+
 def load_settings(path: Path) -> Settings:
     try:
         overrides = EnvSettingsSource(_Environment)()
@@ -60,7 +65,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = re.sub(r" '[^']{2,}'", "", str(error.problem))  # what it quotes may be a password
+        problem = re.sub(r"(alias|tag|handle) .*", r"\1", str(error.problem))  # the rest may be a password
         raise InputError(f"{path}{line}: not valid YAML: {problem}.") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise InputError(f"{path} is not valid YAML in UTF-8 or UTF-16.") from None
@@ -77,7 +82,8 @@ def _merged(values: Any, overrides: Any) -> Any:
 
 def _describe(error: Any) -> str:
     *parents, last = error["loc"]
-    key = ".".join(map(str, error["loc"]))
+    # Without a space after its colon, a value becomes part of its key.
+    key = re.sub(r"([:= ]).*", r"\1...", ".".join(map(str, error["loc"])), flags=re.DOTALL)
     if error["type"] == "missing":
         return f"{key} is missing"
     if error["type"] == "model_type":

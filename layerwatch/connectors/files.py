@@ -68,13 +68,19 @@ def _choose_reader(
         raise InputError(f"{path} is a workbook or a zip archive. Save its table as CSV.")
     lines = Lines(stream, path, encoding)
     if suffix in (".csv", ".tsv"):
-        return partial(tables.delimited, lines, columns, ",;\t|" if suffix == ".csv" else "\t,;|")
+        return tables.delimited(lines, columns, ",;\t|" if suffix == ".csv" else "\t,;|")
     top = next((line.strip() for line in lines if line.strip()), "")
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\{\s*"[^"]*"\s*:', top):
         return partial(tables.json_array if top.startswith("[") else tables.json_lines, lines, columns)
     # A pipe has no suffix, and a spreadsheet saves tab-separated text as .txt.
     header = tables.find_header(lines, columns.text, "\t,;")
-    is_table = header is not None and (header.line == 1 or header.delimiter == "\t") and len(header.names) > 1
+    # Below the first line, only tabs tell a header from a sentence that has the name in it.
+    is_table = (
+        header is not None
+        and header.regular
+        and len(header.names) > 1
+        and (not header.titles or header.delimiter == "\t")
+    )
     if is_table or columns.pair or columns.label or (header is not None and columns != Columns()):
-        return partial(tables.delimited, lines, columns, "\t,;")
+        return tables.delimited(lines, columns, "\t,;")
     return partial(tables.plain_lines, lines)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from threading import Event
-from typing import Any
+from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
@@ -35,6 +35,7 @@ _client_log = logging.getLogger("librdkafka")
 _client_log.addFilter(_LessNoise())
 
 REQUEST_SECONDS = 10.0
+_Client = TypeVar("_Client")
 
 _DEFAULTS = {
     "client.id": "layerwatch",
@@ -43,6 +44,9 @@ _DEFAULTS = {
     "fetch.queue.backoff.ms": 20,
     "fetch.wait.max.ms": 100,
     "linger.ms": 2,
+    # A topic's size limit applies to a whole batch, so only a lone record may make a larger one.
+    "batch.size": 500_000,
+    "topic.metadata.refresh.interval.ms": 30_000,  # finds new partitions
     "message.timeout.ms": 0,  # wait out an outage, however long
     "partitioner": "murmur2_random",  # as Java clients do
 }
@@ -72,29 +76,30 @@ class NewTopicSettings:
 
 
 class Cluster:
-    def __init__(self, bootstrap_servers: str, options: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, bootstrap_servers: str, options: Mapping[str, Any] | None = None, max_record_bytes: int = 10**6
+    ) -> None:
         options = options or {}
         if reserved := sorted(_RESERVED.intersection(options)):
             raise InputError(f"kafka.options: {reserved[0]} is set by layerwatch, and cannot be changed.")
         self.servers = bootstrap_servers
         self._settings = {
             **_DEFAULTS,
+            "message.max.bytes": max(10**6, max_record_bytes + 1000),  # with its key
             **options,
             "bootstrap.servers": bootstrap_servers,
             "logger": _client_log,
         }
         # A client without servers checks the options now, before a model takes its time to load.
-        _build(Producer, self._settings | _PRODUCER | {"bootstrap.servers": "", "log_level": 0})
+        alone = self._settings | {"bootstrap.servers": "", "log_level": 0}
+        _build(Producer, alone | _PRODUCER)
+        _build(Consumer, alone | _CONSUMER | {"group.id": "check"}).close()
 
     def producer(self) -> Producer:
-        producer: Producer = _build(Producer, self._settings | _PRODUCER)
-        return producer
+        return _build(Producer, self._settings | _PRODUCER)
 
     def consumer(self, group: str, on_error: Callable[[KafkaError], None] = lambda _: None) -> Consumer:
-        consumer: Consumer = _build(
-            Consumer, self._settings | _CONSUMER | {"group.id": group, "error_cb": on_error}
-        )
-        return consumer
+        return _build(Consumer, self._settings | _CONSUMER | {"group.id": group, "error_cb": on_error})
 
     def wait_for_topic(self, topic: str | None, stop: Event, waiting: Callable[[str], None]) -> None:
         """Return once the cluster answers and has the topic, or `stop` is set."""
@@ -138,7 +143,10 @@ class Cluster:
             _await_leaders(producer, topic.topic)
 
     def latest(self, topic: str, key: str, group: str) -> bytes | None:
-        """The newest value under `key` in partition 0, searching back from the end."""
+        """The newest value under `key` in partition 0, searching back from the end.
+
+        A failure is left as a KafkaException, on which the transport waits and tries again.
+        """
         consumer = self.consumer(group)  # never joins the group, but ACLs may require its name
         try:
             low, high = watermarks(consumer, topic, 0)
@@ -149,17 +157,15 @@ class Cluster:
                     return values[0]
                 high, span = start, span * 16
             return None
-        except KafkaException as error:
-            raise ServiceError(f"Cannot read the topic {topic}: {reason(error)}.") from error
         finally:
             consumer.close()
 
 
-def reason(error: KafkaException) -> str:
+def reason(error: BaseException) -> str:
     return str(error.args[0].str()).rstrip(".")
 
 
-def _build(client: Any, settings: dict[str, Any]) -> Any:
+def _build(client: Callable[[dict[str, Any]], _Client], settings: dict[str, Any]) -> _Client:
     try:
         return client(settings)
     except KafkaException as error:

@@ -2,7 +2,8 @@
 
 import csv
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import IO, Any, TypeAlias
 
 from layerwatch.connectors.textio import MAX_LINE_CHARS, Lines
 from layerwatch.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _HEADER_LINES = 30  # how far down a header may stand, under titles and notes
 
@@ -107,53 +110,72 @@ class Header:
     line: int  # counted from 1
     delimiter: str
     names: list[str]
+    titles: int  # lines above it that are not empty
+    regular: bool  # the next line has as many cells
 
 
 def find_header(lines: Lines, text_column: str, delimiters: str) -> Header | None:
-    """The line near the top that names the text column; the widest, since a title might too."""
+    """The first line near the top that names the text column."""
+    top = [(number, line) for number, line in enumerate(islice(lines, _HEADER_LINES), 1) if line.strip()]
     headers = [
-        Header(number, delimiter, names)
-        for number, line in enumerate(islice(lines, _HEADER_LINES), 1)
+        Header(
+            number,
+            delimiter,
+            names,
+            i,
+            all(len(_split(below, delimiter)) == len(names) for _, below in top[i + 1 : i + 2]),
+        )
+        for i, (number, line) in enumerate(top)
         for delimiter in delimiters
         if _fold(text_column) in map(_fold, names := _split(line, delimiter))
     ]
-    wide = next((header for header in headers if sum(map(bool, header.names)) > 1), None)
-    # Below a one-column header, a row such as "text, please" is data.
-    if headers and (wide is None or wide.line > headers[0].line + 3):
-        return headers[0]
-    return wide
+    if not headers:
+        return None
+    # The name alone on a line is a title only if a wider header comes straight after it.
+    near = (header for header in headers if header.titles <= headers[0].titles + 1)
+    return next((header for header in near if sum(map(bool, header.names)) > 1), headers[0])
 
 
 def _split(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def delimited(lines: Lines, columns: Columns, delimiters: str) -> Cells:
+def delimited(lines: Lines, columns: Columns, delimiters: str) -> Callable[[], Cells]:
+    """Works the table's layout out once, and returns its reader."""
     csv.field_size_limit(MAX_LINE_CHARS)
     header = find_header(lines, columns.text, delimiters)
     if header is None:
         top = next((line for line in lines if line.strip()), None)
         if top is None:
-            return
+            return lambda: iter(())
         raise _no_column(lines.path, "text", columns.text, max((_split(top, d) for d in delimiters), key=len))
+    if header.titles:
+        log.warning(
+            "%s: taking line %d as the header, and skipping what is above it.", lines.path, header.line
+        )
     index = {role: header.names.index(name) for role, name in columns.find(header.names, lines.path).items()}
     # Spreadsheets quote cells in tab-separated files, but many programs write a quote as itself.
     quoted = header.delimiter != "\t" or _parses_quoted(lines, header)
-    for number, cells in _rows(lines, header, quoted):
-        yield f"line {number}", {role: cells[i] if i < len(cells) else None for role, i in index.items()}
+    return lambda: (
+        (f"line {number}", {role: cells[i] if i < len(cells) else None for role, i in index.items()})
+        for number, cells in _rows(lines, header, quoted)
+    )
 
 
 def _parses_quoted(lines: Lines, header: Header) -> bool:
-    width = len(header.names)
+    width, doubtful = len(header.names), None
     try:
-        # A cell with a line's worth of tabs and a line break is two stray quotes that have met.
-        return not any(
-            "\n" in cell and width > 1 and cell.count("\t") >= width - 1
-            for _, cells in _rows(lines, header, quoted=True)
-            for cell in cells
-        )
+        for number, cells in _rows(lines, header, quoted=True):
+            # A cell with a line break and a line's worth of tabs is two stray quotes that have met.
+            if any("\n" in cell and cell.count("\t") >= width - 1 for cell in cells):
+                if width > 1:
+                    return False
+                doubtful = doubtful or number  # with one column, there are no tabs to tell by
     except InputError:
         return False
+    if doubtful:
+        log.warning("%s, line %d: reading several lines in quotes as one text.", lines.path, doubtful)
+    return True
 
 
 def _rows(lines: Lines, header: Header, quoted: bool) -> Iterator[tuple[int, list[str]]]:

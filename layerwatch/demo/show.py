@@ -74,7 +74,6 @@ def _settings(broker: str) -> Settings:
             "name": "demo",
             "profile": "in memory",
             "kafka": {"bootstrap_servers": broker, "topics": {"input": _INPUT}},
-            "message": {"text_pair": "text_pair"},
             "window": {"seconds": 3, "grace_seconds": 0.2},
             "metrics": {"listen": f"{host}:{port}"},
         }

@@ -17,12 +17,15 @@ def rows_needed(false_flag_rate: float) -> int:
 class Conformal:
     """p = (1 + number of calibration scores >= score) / (n + 1); a message is flagged if p <= rate.
 
+    Scores within `tolerance` count as equal. Otherwise rounding alone could lift a common text above
+    all of its copies among the calibration rows.
+
     >>> Conformal(np.arange(19.0), 0.05).p_values(np.array([18.0, 18.5])).tolist()
     [0.1, 0.05]
     """
 
-    def __init__(self, scores: NDArray[np.floating], false_flag_rate: float) -> None:
-        self._scores = np.sort(scores)
+    def __init__(self, scores: NDArray[np.floating], false_flag_rate: float, tolerance: float = 0.0) -> None:
+        self._scores = np.sort(scores).astype(np.float64) + tolerance
         self.false_flag_rate = false_flag_rate
         n = len(scores)
         self._flagging_ranks = int((np.arange(1, n + 1) / (n + 1) <= false_flag_rate).sum())

@@ -41,7 +41,7 @@ class Decoder:
     def __init__(self, settings: MessageSettings) -> None:
         self._settings = settings
         self._text = jmespath.compile(settings.text)
-        self._pair = jmespath.compile(settings.text_pair) if settings.text_pair else None
+        self._pair = jmespath.compile(settings.text_pair)
         self._segment = jmespath.compile(settings.segment) if settings.segment else None
 
     def __call__(self, records: Sequence[Record]) -> tuple[list[Message], list[Reject]]:
@@ -82,8 +82,7 @@ class Decoder:
     def _add_messages(self, record: Record, value: Any, messages: list[Message]) -> None:
         found = self._find_text(value)
         pair = _search(self._pair, value, "text_pair")
-        segment = _search(self._segment, value, "segment")
-        segment = clean(str(segment)[:64]) if isinstance(segment, str | int | float) else None
+        segment = self._find_segment(value)
         if not isinstance(found, list):
             messages.append(Message(record, None, _text(found, pair), segment))
             return
@@ -104,10 +103,15 @@ class Decoder:
             cause, reason = next(iter(bad.values()))
             raise _Undecodable(cause, f"items {list(bad)} of the list were not scored: {reason}")
 
+    def _find_segment(self, value: Any) -> str | None:
+        try:
+            segment = self._segment and _search(self._segment, value, "segment")
+        except _Undecodable:  # no reason to leave the text unscored
+            return None
+        return clean(str(segment)[:64]) if isinstance(segment, str | int | float) else None
+
     def _find_text(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return value
-        if self._settings.text != "text":
+        if self._settings.text != "text" and self._settings.format != "text":
             found = _search(self._text, value, "text")
         elif isinstance(value, dict):
             found = value.get("text", value.get("instances"))
@@ -123,7 +127,7 @@ class Decoder:
 
 def _search(expression: Any, value: Any, key: str) -> Any:
     try:
-        return None if expression is None else expression.search(value)
+        return expression.search(value)
     except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
         raise _Undecodable("no_text", f"message.{key} fails on this value: {type(error).__name__}") from None
 
@@ -142,7 +146,7 @@ def _text(text: Any, pair: Any) -> Text:
 def _string_fields(value: Any, path: str = "", depth: int = 0) -> Iterator[str]:
     """JMESPath expressions that would find a string in `value`."""
     if isinstance(value, str):
-        yield path
+        yield path or "@"
     elif depth < 6 and isinstance(value, list) and value:
         yield from _string_fields(value[0], f"{path}[0]", depth + 1)
     elif depth < 6 and isinstance(value, dict):

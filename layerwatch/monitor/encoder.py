@@ -98,6 +98,7 @@ class Encoder:
         self.labels = loaded.labels
         self.max_tokens = max_tokens or loaded.token_limit
         self._pace = _CUDA if cuda else _CPU
+        self.chunk = self._pace.chunk  # how many texts to give `encode` at most
         self._token_budget = token_budget or self._pace.token_budget
         self._token_limit = loaded.token_limit
         self._pad_id = loaded.network.config.pad_token_id
@@ -133,11 +134,11 @@ class Encoder:
     def stream(self, texts: Iterable[Text]) -> Iterator[Features]:
         """Encode any number of texts, a chunk at a time."""
         remaining = iter(texts)
-        tokens = self._tokenizer(list(islice(remaining, self._pace.chunk)))
+        tokens = self._tokenizer(list(islice(remaining, self.chunk)))
         while len(tokens.lengths):
             features = self._run(tokens)
             # A GPU is still at work on this chunk while the next is tokenised.
-            tokens = self._tokenizer(list(islice(remaining, self._pace.chunk)))
+            tokens = self._tokenizer(list(islice(remaining, self.chunk)))
             yield features
 
     def encode_all(self, texts: Sequence[Text], advance: Callable[[int], None]) -> Features:

@@ -23,10 +23,14 @@ class EventClock:
     def tick(self, sent: int, topic: str, partitions: int, stall: int) -> None:
         """Note a scorer's record. A partition not yet heard from holds time back like any other."""
         step = sent - self.latest
-        if step > 0 or step < -stall:  # the latter: a clock that was far ahead has been put right
+        if step < -stall:  # a scorer's clock was far ahead, and so is the event time that it gave
+            self.latest = sent
+            for source in self.sources.values():
+                source.reached = source.reached and min(source.reached, sent)
+        elif step > 0:
             self.latest = sent
             # When all scorers pause together, the first one back must not find the rest stalled.
-            self.elapsed += min(max(step, 0), stall // 4)
+            self.elapsed += min(step, stall // 4)
         if (topic, partitions) != (self.topic, len(self.sources)):
             known = self.sources if topic == self.topic else {}
             self.sources = {p: known.get(p) or Source(self.elapsed) for p in range(partitions)}

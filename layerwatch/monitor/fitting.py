@@ -22,6 +22,8 @@ from layerwatch.text import digest, joined
 log = logging.getLogger(__name__)
 
 _EXAMPLE_CHARS = 300  # of each reference text, kept to be shown as a neighbour
+# How far batch-mates can move a score, in standard deviations of normal scores.
+_ROUNDING = {"fp32": 1e-3, "bf16": 2e-2}
 
 
 def fit(
@@ -74,6 +76,7 @@ def fit(
         np.array([list(key) for key in sorted(sample.digests)], dtype=np.uint8),
         {
             "fitted": len(rows),
+            "pairs": sum(isinstance(row.text, tuple) for row in rows),
             "standardising": len(standardise),
             "blank": sample.blank,
             "repeated": sample.repeated,
@@ -145,6 +148,7 @@ def _calibrate(
     return Calibration(
         rate,
         held_out,
+        _ROUNDING[encoder.precision] * float(np.subtract(*np.quantile(scores, [0.84, 0.16]))) / 2,
         counts,
         scores.copy(),
         confidences.copy(),

@@ -90,18 +90,14 @@ class Ledger:
     def _first_deliveries(self, record: Scores) -> list[Entry]:
         source = f"{record['topic']}/{record['partition']}"
         seen, entries = self.state.seen.setdefault(source, Seen()), record["messages"]
-        if (
-            record["last"] in seen.offsets
-            and record["first"] in seen.offsets
-            and record["newest"] > seen.newest
-        ):
+        if record["first"] in seen.offsets and record["first_timestamp"] > seen.newest:
             # A redelivered record cannot be newer than all that were seen.
             log.warning("The offsets of %s have started again, as after recreating the topic.", source)
             seen.offsets = Ranges()
         if seen.offsets.overlaps(record["first"], record["last"]):
             entries = [entry for entry in entries if entry["offset"] not in seen.offsets]
         seen.offsets.add(record["first"], record["last"])
-        seen.newest = max(seen.newest, record["newest"])
+        seen.newest = max(seen.newest, record["newest_timestamp"])
         return entries
 
 

@@ -34,7 +34,7 @@ class Fit:
     neighbours: Neighbours
     examples: list[tuple[str, str | None]]  # text and label of each row that `neighbours` holds
     digests: NDArray[np.uint8]  # (texts, 8): the whole reference, which must never calibrate
-    counts: dict[str, int]  # rows: fitted, standardising, blank, repeated, unsampled; and classes
+    counts: dict[str, int]  # rows: fitted, pairs, standardising, blank, repeated, unsampled; and classes
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Calibration:
 
     false_flag_rate: float
     held_out: bool  # from the reference, for want of unseen text
+    tolerance: float  # scores this close count as equal
     counts: dict[str, int]  # rows left out: blank, in_reference
     scores: NDArray[np.float32]
     confidences: NDArray[np.float32]
@@ -60,7 +61,7 @@ class Profile:
         self.encoder = encoder
         self.fit = fit
         self.calibration = calibration
-        self.conformal = Conformal(calibration.scores, calibration.false_flag_rate)
+        self.conformal = Conformal(calibration.scores, calibration.false_flag_rate, calibration.tolerance)
 
     @cached_property
     def id(self) -> str:

@@ -8,7 +8,7 @@ MAX_RANGES = 16
 
 @dataclass
 class Ranges:
-    """Past MAX_RANGES the lowest gap is filled in, so the set may grow but never forgets.
+    """Past MAX_RANGES the smallest gap is filled in, so the set may grow but never forgets.
 
     Gaps among offsets are mostly transaction markers and compacted records, which never arrive.
     """
@@ -31,4 +31,6 @@ class Ranges:
                 first, last = min(first, low), max(last, high)
         self.spans = sorted([*apart, (first, last)])
         if len(self.spans) > MAX_RANGES:
-            self.spans[:2] = [(self.spans[0][0], self.spans[1][1])]
+            spans = self.spans
+            i = min(range(MAX_RANGES), key=lambda i: spans[i + 1][0] - spans[i][1])
+            spans[i : i + 2] = [(spans[i][0], spans[i + 1][1])]

@@ -14,6 +14,7 @@ from layerwatch.monitor.verdict import SCHEMA, Verdict
 from layerwatch.text import digest, joined, parts
 
 _SNIPPET_CHARS = 160
+_DAY_MS = 86_400_000
 _CLOCK_SKEW_MS = 5_000  # a timestamp further ahead than this is wrong, and becomes the time of scoring
 
 
@@ -106,7 +107,8 @@ class RecordWriter:
                 "partition": run[0].partition,
                 "first": run[0].offset,
                 "last": run[-1].offset,
-                "newest": max(record.timestamp or 0 for record in run),
+                "first_timestamp": _plausible(run[0], now),
+                "newest_timestamp": max(_plausible(record, now) for record in run),
                 "profile": self._profile_id,
                 "messages": entries,
             }
@@ -143,6 +145,11 @@ def _id(record: Record) -> str:
 
 def _source(record: Record) -> dict[str, Any]:
     return {key: getattr(record, key) for key in ("topic", "partition", "offset", "timestamp")}
+
+
+def _plausible(record: Record, now: int) -> int:
+    """Unlike its event time, this is the same when a record is redelivered. 0 if missing or absurd."""
+    return record.timestamp if record.timestamp and record.timestamp < now + _DAY_MS else 0
 
 
 def _entry(message: Message, verdict: Verdict, now: int) -> dict[str, Any]:

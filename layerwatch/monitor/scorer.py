@@ -12,6 +12,8 @@ from layerwatch.monitor.metrics import Metrics, ScorerMetrics
 from layerwatch.monitor.profile import Profile
 from layerwatch.monitor.records import RecordWriter
 from layerwatch.monitor.settings import Settings
+from layerwatch.monitor.verdict import Verdict
+from layerwatch.text import Text
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +40,11 @@ class Scorer:
         self._metrics = ScorerMetrics(
             metrics, profile.id, profile.fit.detector_name, profile.calibration.false_flag_rate
         )
+        self._expects_pairs = 2 * profile.fit.counts["pairs"] > profile.fit.counts["fitted"]
         self._partitions = 0
         self._next_mark = 0.0
         self._dead_run = 0
+        self._last_reason = ""
         self.idleness = Idleness()
         self.scored = self.flagged = self.dead = 0
         self.all_dead: str | None = None  # why, while nothing but dead letters arrives
@@ -54,6 +58,8 @@ class Scorer:
                 next_summary = time.monotonic() + _SUMMARY_SECONDS
                 self._log_totals()
         self._log_totals()
+        if self.dead and not self.scored:
+            log.error("Every message was a dead letter, the latest because %s.", self._last_reason)
 
     def step(self) -> None:
         started = time.perf_counter()
@@ -67,10 +73,7 @@ class Scorer:
         stage, writer = self._metrics.stage, self._writer
         with stage("decode"):
             messages, rejects = self._decode(records)
-        with stage("encode"):
-            features = self._profile.encoder.encode([message.text for message in messages])
-        with stage("score"):
-            verdicts = self._profile.judge(features)
+        verdicts = self._judge([message.text for message in messages])
         with stage("settle"):
             reviews = [writer.review(m, v) for m, v in zip(messages, verdicts, strict=True) if v.flagged]
             scores = writer.scores(records, messages, verdicts, self._partition_count(), _now())
@@ -80,6 +83,19 @@ class Scorer:
         self.flagged += len(reviews)
         self.dead += len(rejects)
         self._notice_dead_run(messages, rejects)
+
+    def _judge(self, texts: list[Text]) -> list[Verdict]:
+        """A chunk at a time, since records that hold lists can bring far more texts than records."""
+        stage, encoder, verdicts = self._metrics.stage, self._profile.encoder, []
+        if self._expects_pairs and any(isinstance(text, str) for text in texts):
+            self._expects_pairs = False  # say it once
+            log.warning("The profile was fitted on pairs, but a message has none. Check message.text_pair.")
+        for start in range(0, len(texts), encoder.chunk):
+            with stage("encode"):
+                features = encoder.encode(texts[start : start + encoder.chunk])
+            with stage("score"):
+                verdicts += self._profile.judge(features)
+        return verdicts
 
     def _partition_count(self) -> int:
         if (standing := self._transport.standing()) is not None:
@@ -96,10 +112,11 @@ class Scorer:
 
     def _notice_dead_run(self, messages: Sequence[Message], rejects: Sequence[Reject]) -> None:
         self._dead_run = 0 if messages else self._dead_run + len(rejects)
+        self._last_reason = rejects[-1].reason if rejects else self._last_reason
         if self._dead_run < _DEAD_RUN:
             self.all_dead = None
         elif self.all_dead is None:
-            self.all_dead = f"every message is a dead letter, the latest because {rejects[-1].reason}"
+            self.all_dead = f"every message is a dead letter, the latest because {self._last_reason}"
             log.error("Check `message` in the config: %s.", self.all_dead)
         self._health.report("messages", self.all_dead)
 

@@ -31,7 +31,8 @@ class Scores(Heading):
     partition: Partition
     first: Count
     last: Count
-    newest: Count  # the highest Kafka timestamp in the range, as the producer gave it
+    first_timestamp: Count  # Kafka's, as the producer gave it
+    newest_timestamp: Count
     messages: list[Entry]
 
 

@@ -35,7 +35,8 @@ class Service:
         self._settings = settings
         self._role = role
         self._profile = profile
-        self._cluster = Cluster(settings.kafka.bootstrap_servers, settings.kafka.options)
+        kafka = settings.kafka
+        self._cluster = Cluster(kafka.bootstrap_servers, kafka.options, kafka.max_record_bytes)
         self._metrics = Metrics(settings.name)
         self.health = Health()
         self.health.report("monitor", "loading")

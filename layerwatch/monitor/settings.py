@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import jmespath
 from jmespath.exceptions import JMESPathError
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 
 
 def _address(value: str) -> str:
@@ -32,6 +32,10 @@ def _topic(value: str) -> str:
     if not re.fullmatch(r"[\w.-]{1,249}", value, re.ASCII):
         raise ValueError("must be 1 to 249 letters, digits, dots, hyphens or underscores")
     return value
+
+
+def _flag_as_text(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else value
 
 
 Address = Annotated[str, AfterValidator(_address)]
@@ -85,8 +89,8 @@ class Kafka(Section):
     group_id: str = Field("layerwatch", min_length=1)
     start: Literal["earliest", "latest"] = "earliest"
     topics: Topics
-    max_record_bytes: int = Field(900_000, ge=600_000)
-    options: dict[str, str | bool | int | float] = Field({}, repr=False)
+    max_record_bytes: int = Field(900_000, ge=600_000, le=50_000_000)
+    options: dict[str, Annotated[str, BeforeValidator(_flag_as_text)]] = Field({}, repr=False)
 
     @property
     def watcher_group_id(self) -> str:
@@ -96,7 +100,7 @@ class Kafka(Section):
 class MessageSettings(Section):
     format: Literal["auto", "json", "text"] = "auto"
     text: Expression = "text"
-    text_pair: Expression | None = None
+    text_pair: Expression = "text_pair"
     segment: Expression | None = None
     max_bytes: int = Field(2 * 2**20, ge=1)
 

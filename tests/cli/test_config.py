@@ -37,14 +37,14 @@ def test_the_environment_overrides_single_keys(tmp_path, monkeypatch):
     monkeypatch.setenv("LAYERWATCH_KAFKA__OPTIONS", '{"sasl.password": "hunter2"}')
     monkeypatch.setenv("LAYERWATCH_WINDOW__SECONDS", "5")
     monkeypatch.setenv("LAYERWATCH_DATA", "not a setting")
-    settings = load(tmp_path, MINIMAL + "  group_id: mine\n  options: {sasl.username: me}\n")
+    settings = load(tmp_path, MINIMAL + "  group_id: mine\n  options: {sasl.username: 0123, x: true}\n")
     kafka = settings.kafka
     assert (kafka.bootstrap_servers, kafka.group_id, kafka.topics.review) == (
         "127.0.0.1:1",
         "mine",
         "other.review",
     )
-    assert kafka.options == {"sasl.username": "me", "sasl.password": "hunter2"}
+    assert kafka.options == {"sasl.username": "0123", "x": "true", "sasl.password": "hunter2"}
     assert settings.window.seconds == 5
     assert "hunter2" not in repr(settings)
 
@@ -62,6 +62,7 @@ def test_the_environment_overrides_single_keys(tmp_path, monkeypatch):
         (MINIMAL + '  options: {sasl.password: "hunter2}', "line 4: not valid YAML"),
         (MINIMAL + "  options: {sasl.password: *hunter2}", "line 4: not valid YAML"),
         (MINIMAL + "  options: {sasl.password: !hunter2 }", "line 4: not valid YAML"),
+        (MINIMAL + "  options: {sasl.password:hunter2}", r"kafka\.options\.sasl\.password:\.\.\."),
         (MINIMAL + "window: {seconds: 0}", r"window\.seconds: .*greater"),
         (MINIMAL + "window: 60", "window must hold keys"),
         (MINIMAL + "message: {text: 'a['}", r"message\.text: is not a JMESPath"),

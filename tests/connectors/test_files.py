@@ -68,12 +68,31 @@ def test_every_form_gives_the_same_rows_gzipped_or_not(name, tmp_path):
 
 
 def test_plain_lines_stay_as_typed(tmp_path):
-    lines = ['"Quoted" at first', "a, b; c", "text", "{not json}"]
+    lines = ['"Quoted" at first', "a, b; c", "text", "call\ttext\temail", "{not json}"]
     assert read(tmp_path, "a.txt", "\r\n\r\n".join(lines)) == [Row(line) for line in lines]
 
 
 def test_one_column_needs_no_quotes_around_commas(tmp_path):
     assert read(tmp_path, "a.csv", 'text\nwell, yes\n"no, never"\n') == [Row("well, yes"), Row("no, never")]
+
+
+def test_a_row_is_not_mistaken_for_the_header(tmp_path):
+    texts = ["hello", "text, please", "bye, now"]
+    assert read(tmp_path, "a.csv", "\n".join(["text", *texts])) == [Row(text) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "warning"),
+    [
+        ("a.csv", FILES["title.csv"], "taking line 3 as the header"),
+        ("a.tsv", 'text\n"Great start\nit is 5"', "line 2: reading several lines"),
+        ("a.csv", FILES["windows.csv"], "Windows-1252"),
+    ],
+    ids=["title", "quotes", "encoding"],
+)
+def test_a_guess_is_never_silent(name, content, warning, tmp_path, caplog):
+    read(tmp_path, name, content)
+    assert warning in caplog.text
 
 
 @pytest.mark.parametrize("texts", [['"Wow" he said', "fine"], ['"unclosed', "middle", 'closed"']])

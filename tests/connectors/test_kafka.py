@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 from threading import Event
 
 import pytest
-from confluent_kafka import Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions
 
 from layerwatch.connectors import kafka
 from layerwatch.connectors.kafka import KafkaTransport
@@ -25,10 +25,11 @@ def join(topics):
 
         def join(options=None, **subscription):
             cluster = Cluster(topics.address, {"heartbeat.interval.ms": 200} | (options or {}))
-            transport = stack.enter_context(closing(KafkaTransport(cluster, Event(), lambda _: None)))
+            transport = stack.enter_context(closing(KafkaTransport(cluster, Event(), join.problems.append)))
             transport.subscribe(topics.input, topics.input, **subscription)
             return transport
 
+        join.problems = []
         yield join
 
 
@@ -93,10 +94,64 @@ def test_starting_at_the_latest_is_remembered_before_any_message(topics, join):
     topics.send(["old"] * 6)
     transport = join(from_latest=True)
     eventually(lambda: caught_up(transport))
-    transport.settle([], [])
     assert topics.committed() == 6
     topics.send([b"new"])
     assert [record.value for record in take(transport, 1)] == [b"new"]
+
+
+def test_a_partition_that_is_added_later_is_read_whole(topics, join):
+    transport = join({"topic.metadata.refresh.interval.ms": 2000}, from_latest=True)
+    eventually(lambda: caught_up(transport))
+    admin = AdminClient({"bootstrap.servers": topics.address})
+    admin.create_partitions([NewPartitions(topics.input, 4)])[topics.input].result()
+    producer = topics.cluster.producer()
+    eventually(lambda: len(producer.list_topics(topics.input).topics[topics.input].partitions) == 4)
+    producer.produce(topics.input, b"early", partition=3)
+    producer.flush()
+    assert [record.value for record in take(transport, 1)] == [b"early"]
+
+
+def test_a_topic_deleted_in_mid_batch_is_reported_and_read_whole_when_it_is_back(topics, join):
+    topics.send([b"old"] * 5, partition=0)
+    transport = join({"topic.metadata.refresh.interval.ms": 500, "topic.metadata.propagation.max.ms": 500})
+    records = take(transport, 5)
+    admin = AdminClient({"bootstrap.servers": topics.address})
+    admin.delete_topics([topics.input])[topics.input].result()
+    eventually(lambda: topics.input not in admin.list_topics().topics)
+    transport.settle(records, [])
+    eventually(lambda: not transport.poll(BIG) and "does not exist" in (join.problems[-1] or ""))
+    topics.create()
+    producer = topics.cluster.producer()
+    for _ in range(8):
+        producer.produce(topics.input, b"new", partition=0)
+    producer.flush()
+    assert [record.offset for record in take(transport, 8)] == list(range(8))
+    eventually(lambda: caught_up(transport) and join.problems[-1] is None)
+
+
+def test_records_up_to_the_size_limit_are_delivered_whatever_is_sent_with_them(topics):
+    topics.create(".out", partitions=1, max_message_bytes=2_001_000)
+    sizes = [400_000, 1_700_000, 2_000_000, 300_000]
+    with closing(KafkaTransport(Cluster(topics.address, {}, 2_000_000), Event(), print)) as transport:
+        transport.settle([], [Output(f"{topics.input}.out", "key", b"x" * size) for size in sizes])
+    assert [len(message.value()) for message in topics.raw(".out")] == sizes
+
+
+def test_a_failed_look_up_of_where_to_start_is_tried_again(topics, join):
+    class Owner:
+        failures = iter([True])
+
+        def gained(self, partition):
+            if next(self.failures, False):
+                raise KafkaException(KafkaError(KafkaError._TRANSPORT))
+            return 2
+
+        def lost(self, partition):
+            pass
+
+    topics.send(["a"] * 9)
+    assert [record.offset for record in take(join(owner=Owner()), 3)] == [2, 2, 2]
+    assert any("cannot find where to start" in str(problem) for problem in join.problems)
 
 
 def test_a_batch_that_outlasts_the_poll_interval_is_not_scored_again(topics, join):
@@ -157,7 +212,11 @@ def test_the_latest_value_of_a_key_is_found_far_back(topics):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"enable.auto.commit": True}, "cannot be changed"), ({"no.such": 1}, "No such configuration property")],
+    [
+        ({"enable.auto.commit": True}, "cannot be changed"),
+        ({"no.such": 1}, "No such configuration property"),
+        ({"max.poll.interval.ms": 15_000}, "session.timeout.ms"),
+    ],
 )
 def test_unsafe_or_unknown_options_are_refused(options, message):
     with pytest.raises(InputError, match=message):

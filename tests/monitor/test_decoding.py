@@ -46,6 +46,8 @@ def decode(value, **settings):
         ),
         ({"text": "a", "other": "b"}, {"text_pair": "other"}, [("a", "b")]),
         ({"text": ["a", "b"], "other": "c"}, {"text_pair": "other"}, [("a", "c"), ("b", "c")]),
+        ({"text": "a", "text_pair": "b"}, {"segment": "abs(text)"}, [("a", "b")]),
+        (b"plain", {"text": "data.text || @"}, ["plain"]),
         (None, {}, []),
     ],
 )
@@ -91,6 +93,11 @@ def test_a_dead_letter_names_its_cause_and_keeps_what_fits(value, cause):
 def test_a_wrong_path_shows_the_fields_that_hold_text():
     _, (reject,) = decode({"id": 7, "data": {"user-text": "hi"}, "items": [{"body": "x"}]})
     assert reject.reason.endswith('fields with text: data."user-text", items[0].body')
+
+
+def test_json_inside_a_json_string_is_not_scored_as_a_text():
+    messages, (reject,) = decode('{"data": {"text": "hi"}}', text="data.text")
+    assert (messages, reject.cause) == ([], "no_text")
 
 
 def test_a_list_keeps_its_good_items_under_their_own_numbers():

@@ -36,6 +36,13 @@ def test_a_text_scores_the_same_alone_or_among_63_others(profile):
         assert layerwatch.score(profile, [text])[0].score == pytest.approx(among.score, abs=1e-3)
 
 
+def test_rounding_cannot_flag_a_text_that_is_common_in_calibration(profile):
+    for text in STRANGE[::8]:
+        common = layerwatch.calibrate(profile, [*CALIBRATION, *[text] * 40])
+        for mates in range(12):
+            assert layerwatch.score(common, [text, *OTHERS[: mates * 5]])[0].p_value >= 41 / 391
+
+
 def test_awkward_texts_get_finite_scores(profile):
     texts = ["Привет", "🙂🙂", "\0", "a\ud800b", "word " * 40_000, "x" * 200_000, ("a", "b" * 200_000)]
     verdicts = layerwatch.score(profile, texts)
@@ -68,7 +75,7 @@ def test_blanks_repeats_and_a_class_of_one(model):
         model, texts, labels=[1] + [0] * 103, calibration=[*CALIBRATION, "", REFERENCE[3]]
     )
     assert profile.fit.counts == {
-        "fitted": 85, "standardising": 15, "blank": 3, "repeated": 1, "unsampled": 0, "classes": 2
+        "fitted": 85, "pairs": 0, "standardising": 15, "blank": 3, "repeated": 1, "unsampled": 0, "classes": 2
     }  # fmt: skip
     assert profile.calibration.counts == {"blank": 1, "in_reference": 1}
     assert (REFERENCE[0], "positive") in profile.fit.examples

@@ -112,8 +112,22 @@ def test_a_pause_of_all_scorers_stalls_none():
 def test_a_recreated_topic_is_not_mistaken_for_redelivery():
     watched = Watched()
     watched.score((0, 0, 1), (0, 1, 2))
-    watched.score((0, 0, 3))
-    assert watched.mark({0: 0}) == [(0, 3)]
+    watched.score((0, 2, 99 * NOW), now=5)  # an absurd timestamp must not hide what follows
+    watched.score(*((0, offset, 3) for offset in range(5)))
+    assert watched.mark({0: 0}) == [(0, 8)]
+
+
+def test_event_time_recovers_from_a_clock_that_was_far_ahead():
+    watched = Watched()
+    watched.mark({0: 0}, now=NOW + 86_400)
+    assert watched.score((0, 0, NOW)) == []
+
+
+def test_earlier_offsets_count_after_many_small_gaps():
+    watched = Watched()
+    for offset in [*range(1000, 1100, 2), *range(50)]:
+        watched.score((0, offset, 1))
+    assert watched.mark({0: 0}) == [(0, 100)]
 
 
 def test_a_preview_leaves_the_window_to_be_closed():

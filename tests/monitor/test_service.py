@@ -159,6 +159,15 @@ def test_an_unwritable_review_topic_stops_it_with_nothing_committed(topics, prof
     assert topics.committed() == 0
 
 
+def test_lists_are_encoded_a_chunk_at_a_time(topics, profile, monkeypatch):
+    topics.send([json.dumps(["ok"] * 200).encode()] * 10, partition=0)
+    sizes, encode = [], profile.encoder.encode
+    monkeypatch.setattr(profile.encoder, "encode", lambda texts: sizes.append(len(texts)) or encode(texts))
+    drain(topics.config("unused"), profile)
+    assert (sum(sizes), total(topics)) == (2000, 2000)
+    assert max(sizes) <= profile.encoder.chunk
+
+
 def test_a_wrong_text_path_is_loud(topics, profile):
     topics.send(TEXTS[:50])
     with pytest.raises(InputError, match=r"message\.text \(body\) finds no text; fields with text: text"):

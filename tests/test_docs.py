@@ -1,0 +1,55 @@
+import re
+from pathlib import Path
+
+import yaml
+
+from layerwatch.cli.grafana import DASHBOARDS
+from layerwatch.monitor.decoding import CAUSES
+from layerwatch.monitor.metrics import Metrics, ScorerMetrics, WatcherMetrics
+from layerwatch.monitor.windows import Window
+from tests.support.models import CALIBRATION, NORMAL, REFERENCE
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def first_cells(text):
+    """The names in backticks in each table's first column."""
+    return {
+        name
+        for cell in re.findall(r"^\| (.*?) \|", text, re.MULTILINE)
+        for name in re.findall("`(.*?)`", cell)
+    }
+
+
+def page(name):
+    return (DOCS / f"{name}.md").read_text(encoding="utf-8")
+
+
+def test_the_tables_list_exactly_what_the_code_has():
+    window = Window(0, 1000)
+    window.add([{"flagged": True, "prediction": "a", "layers": [1.0]}])
+    record, metrics = window.next_record("m", closed=True), Metrics("m")
+    ScorerMetrics(metrics, "id", "fusion", 0.05)
+    WatcherMetrics(metrics).window = record
+    names = {
+        family.name.removeprefix("layerwatch_") + "_total" * (family.type == "counter")
+        for family in metrics.registry.collect()
+        if family.name.startswith("layerwatch_") and not family.name.endswith("_created")
+    }
+    sections = dict(section.split("\n", 1) for section in page("records").split("\n## "))
+    assert first_cells(sections["Metrics"]) - {"role"} == names
+    assert first_cells(sections["Window"]) == record.keys() - {"schema", "monitor"}
+    assert first_cells(page("messages").partition("## Dead letters")[2]) == {"cause", *CAUSES}
+    (group,) = yaml.safe_load((DASHBOARDS / "prometheus" / "rules.yaml").read_text())["groups"]
+    assert set(re.findall(r"`(Layerwatch\w+)`", page("operations"))) == {
+        rule["alert"] for rule in group["rules"]
+    }
+
+
+def test_the_python_example_runs(model, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("last-week.txt").write_text("\n".join(NORMAL), encoding="utf-8")
+    names = {"model": model, "training_texts": REFERENCE, "unseen_texts": CALIBRATION}
+    exec(re.search(r"```python\n(.*?)```", page("profiles"), re.DOTALL)[1], names)
+    assert len(capsys.readouterr().out.splitlines()) == 2
+    assert names["stricter"].calibration.false_flag_rate == 0.01
