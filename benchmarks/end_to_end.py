@@ -58,7 +58,7 @@ def through_kafka(topics: Topics, monitor, messages: list[str]) -> None:
     """From the first send until the last message's outputs are confirmed and its offset committed."""
     expected = monitor.metric("messages_scored_total") + len(messages)
     topics.send(messages)
-    eventually(lambda: time.sleep(0.15) or monitor.metric("messages_scored_total") == expected, 900)
+    eventually(lambda: time.sleep(0.2) or monitor.metric("messages_scored_total") == expected, 900)
 
 
 def check_outputs(topics: Topics, server, verdicts: list[dict], normal: set[str]) -> None:

@@ -8,7 +8,8 @@ import argparse
 import random
 import statistics
 import tempfile
-from functools import partial
+from collections import deque
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -26,30 +27,37 @@ def fit(model: str, precision: str) -> layerwatch.Profile:
     )
 
 
-def in_micro_batches(profile: layerwatch.Profile, size: int, messages: list[str]) -> list:
-    batches = (messages[start : start + size] for start in range(0, len(messages), size))
-    return [verdict for batch in batches for verdict in profile.judge(profile.encoder.encode(batch))]
+def in_micro_batches(profile: layerwatch.Profile, size: int, messages: list[str]) -> Iterator:
+    for start in range(0, len(messages), size):
+        yield from profile.judge(profile.encoder.encode(messages[start : start + size]))
 
 
 def speed(model: str) -> None:
     profile = fit(model, "bf16")
-    paths = {
-        "baseline, fp32": Baseline(model, "cuda"),
-        "baseline, bf16": Baseline(model, "cuda", torch.bfloat16),
-        **{f"micro-batches of {n}": partial(in_micro_batches, profile, n) for n in (32, 256, 2048)},
-        "a file": lambda messages: sum(1 for _ in stream_verdicts(profile, messages)),
+
+    def scoring(verdicts, *arguments):
+        return lambda messages: deque(verdicts(profile, *arguments, messages), maxlen=0)
+
+    paths = {  # each with the number of short messages in a round; long ones are an eighth of that
+        "baseline, fp32": (Baseline(model, "cuda"), 4096),
+        "baseline, bf16": (Baseline(model, "cuda", torch.bfloat16), 4096),
+        "micro-batches of 32": (scoring(in_micro_batches, 32), 4096),
+        "micro-batches of 256": (scoring(in_micro_batches, 256), 16384),
+        "micro-batches of 2048": (scoring(in_micro_batches, 2048), 32768),
+        "a file": (scoring(stream_verdicts), 32768),
     }
-    for name, count in (("sst2", 32768), ("imdb", 4096)):
+    for name, divisor in (("sst2", 1), ("imdb", 8)):
         pool, chance, baseline = texts(f"{name}/test"), random.Random(0), None
-        for path, work in paths.items():
-            work(chance.choices(pool, k=count))  # warm-up
-            rates = [rate(work, chance.choices(pool, k=count)) for _ in range(3)]
+        for path, (work, count) in paths.items():
+            _warm_up, *rates = (rate(work, chance.choices(pool, k=count // divisor)) for _ in range(4))
             median = statistics.median(rates)
             baseline = baseline or median
             print(
                 f"{name:5} {path:22} {median:8,.0f} messages/s  {median / baseline:5.1f} x"
-                f"  (from {min(rates):,.0f} to {max(rates):,.0f})"
+                f"  (from {min(rates):,.0f} to {max(rates):,.0f})",
+                flush=True,
             )
+    print(f"GPU memory reserved, baselines included: {torch.cuda.max_memory_reserved() / 1e9:.1f} GB")
 
 
 def agreement(model: str) -> None:
@@ -58,7 +66,7 @@ def agreement(model: str) -> None:
     flags = {}
     for precision in ("fp32", "bf16"):
         profile = fit(model, precision)
-        verdicts, others = layerwatch.score(profile, messages), in_micro_batches(profile, 7, messages)
+        verdicts, others = layerwatch.score(profile, messages), list(in_micro_batches(profile, 7, messages))
         scores, other_scores = (np.array([v.score for v in run]) for run in (verdicts, others))
         flags[precision], other_flags = (np.array([v.flagged for v in run]) for run in (verdicts, others))
         print(

@@ -1,6 +1,7 @@
 """The `layerwatch` command."""
 
 import logging
+import os
 import sys
 
 import typer
@@ -22,6 +23,8 @@ app.add_typer(grafana.app, name="grafana")
 
 
 def main() -> None:
+    # torch would keep a CPU kernel for each of 1,024 batch shapes, which pins hundreds of MB of heap.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16")
     logs.for_a_command()
     try:
         app(prog_name="layerwatch")

@@ -42,7 +42,6 @@ _DEFAULTS = {
     "session.timeout.ms": 20_000,
     "queued.max.messages.kbytes": 16_384,  # so that a backlog waits on the broker, not in memory
     "fetch.queue.backoff.ms": 20,
-    "fetch.wait.max.ms": 100,
     "linger.ms": 2,
     # A topic's size limit applies to a whole batch, so only a lone record may make a larger one.
     "batch.size": 500_000,

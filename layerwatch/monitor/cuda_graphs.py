@@ -14,9 +14,9 @@ from layerwatch.detectors.base import Features
 
 log = logging.getLogger(__name__)
 
-# Past this size a pass keeps the GPU busy for longer than its launches take.
-_MAX_ROWS = 1024
-_MAX_TOKENS = 8192
+# Larger passes gain nothing from a graph, which would hold on to their memory.
+_MAX_ROWS = 4096
+_MAX_TOKENS = 32768
 
 
 def round_up(size: int) -> int:

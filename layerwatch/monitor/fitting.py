@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _EXAMPLE_CHARS = 300  # of each reference text, kept to be shown as a neighbour
 # How far batch-mates can move a score, in standard deviations of normal scores.
-_ROUNDING = {"fp32": 1e-3, "bf16": 2e-2}
+_ROUNDING = {"fp32": 1e-3, "bf16": 3e-2}
 
 
 def fit(

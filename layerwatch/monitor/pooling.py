@@ -5,8 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from layerwatch.detectors.base import Features
+
+# All but cuDNN's, which plans anew for each shape. Batches sorted by length seldom share one.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class PooledPass:
@@ -43,9 +47,12 @@ class PooledPass:
     def hooked(self) -> bool:
         return bool(self._blocks)
 
-    @torch.inference_mode()
     def __call__(self, batch: Tensor) -> Features:
         """`batch` is (3, rows, tokens): ids, attention mask and type ids."""
+        with torch.inference_mode(), sdpa_kernel(_ATTENTION):
+            return self._forward(batch)
+
+    def _forward(self, batch: Tensor) -> Features:
         ids, mask, types = batch
         inputs = {"input_ids": ids, "attention_mask": mask}
         if self._uses_types:

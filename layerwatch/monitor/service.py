@@ -1,4 +1,4 @@
-"""One monitor process: its roles, each in a thread, and their orderly stop."""
+"""One monitor process: its roles, and their orderly stop."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -83,22 +83,30 @@ class Service:
             self._cluster.ensure_topics(wanted)
 
     def _run_roles(self, profile: "Profile | None", stop: Event, until_idle: float | None) -> None:
-        watcher = scorer = None
-        # Unwound in reverse: the scorer drains, and then the watcher reads all that it has sent.
+        idle = Event()
+        # Unwound in reverse: the scorer has drained by the time the watcher reads its last records.
         with ExitStack() as stack:
-            if self._role != "scorer":
-                watcher = self._start_watcher(stack, stop)
-            if profile is not None:
-                scorer = self._start_scorer(stack, stop, profile)
-            self.health.report("monitor", None)
+            watcher = None if self._role == "scorer" else self._start_watcher(stack, stop)
+            scorer = None if profile is None else self._join_as_scorer(stack, stop, profile)
             loops = [loop for loop in (scorer, watcher) if loop is not None]
-            idle = False
-            while not idle and not stop.wait(0.1):
-                idle = until_idle is not None and all(loop.idleness.at_least(until_idle) for loop in loops)
+
+            def supervise(stop: Event) -> None:
+                while not stop.wait(0.1):
+                    if until_idle is not None and all(loop.idleness.at_least(until_idle) for loop in loops):
+                        idle.set()
+                        break
+                self.health.report("monitor", "stopping")
+
+            self.health.report("monitor", None)
+            stack.enter_context(_in_thread(supervise, stop, stop))
+            if scorer is not None:
+                # In the thread that loaded the model. In another, torch would start a second OpenMP
+                # pool, whose threads then sleep between operations, and a CPU would be slower.
+                scorer.run(stop)
+            stop.wait()
             if watcher is not None:
-                watcher.preview_at_stop = idle
-            self.health.report("monitor", "stopping")
-        if idle and scorer is not None and scorer.all_dead and not scorer.scored:
+                watcher.preview_at_stop = idle.is_set()
+        if idle.is_set() and scorer is not None and scorer.all_dead and not scorer.scored:
             raise InputError(f"Nothing was scored: {scorer.all_dead}.")
 
     def _start_watcher(self, stack: ExitStack, stop: Event) -> Watcher:
@@ -110,14 +118,13 @@ class Service:
         stack.enter_context(_in_thread(watcher.run, halt, stop))
         return watcher
 
-    def _start_scorer(self, stack: ExitStack, stop: Event, profile: "Profile") -> "Scorer":
+    def _join_as_scorer(self, stack: ExitStack, stop: Event, profile: "Profile") -> "Scorer":
         from layerwatch.monitor.scorer import Scorer
 
         kafka = self._settings.kafka
         transport = self._transport(stack, "scorer", stop)
         scorer = Scorer(self._settings, profile, transport, self._metrics, self.health)
         transport.subscribe(kafka.topics.input, kafka.group_id, from_latest=kafka.start == "latest")
-        stack.enter_context(_in_thread(scorer.run, stop, stop))
         return scorer
 
     def _transport(self, stack: ExitStack, role: str, stop: Event) -> KafkaTransport:

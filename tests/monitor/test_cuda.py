@@ -32,7 +32,7 @@ def test_graphs_of_many_shapes_do_not_disturb_each_other(model):
     chance = np.random.default_rng(0)
     batches = [chance.choice(len(FILMS), size) for size in chance.integers(1, 700, 60)]
     results = []
-    # The scorer runs in another thread than the one that loaded the model.
+    # The demo scores in another thread than the one that loaded the model.
     thread = threading.Thread(
         target=lambda: results.extend(encoder.encode([FILMS[i] for i in b]) for b in batches)
     )

@@ -15,7 +15,6 @@ from threading import Event
 
 import yaml
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
-from prometheus_client.parser import text_string_to_metric_families
 
 from layerwatch.cli.grafana import DASHBOARDS
 from layerwatch.connectors.kafka_cluster import Cluster, NewTopicSettings
@@ -140,8 +139,10 @@ class Endpoints:
 
     def metric(self, name):
         """The sum over its labels."""
-        families = text_string_to_metric_families(self.get("/metrics")[1])
-        return sum(s.value for family in families for s in family.samples if s.name == f"layerwatch_{name}")
+        lines = (
+            line for line in self.get("/metrics")[1].splitlines() if line.startswith(f"layerwatch_{name}{{")
+        )
+        return sum(float(line.rpartition(" ")[2]) for line in lines)
 
 
 @contextmanager
