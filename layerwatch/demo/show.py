@@ -74,7 +74,7 @@ def _settings(broker: str) -> Settings:
             "name": "demo",
             "profile": "in memory",
             "kafka": {"bootstrap_servers": broker, "topics": {"input": _INPUT}},
-            "window": {"seconds": 3, "grace_seconds": 0.2},
+            "window": {"seconds": 3, "grace_seconds": 1},
             "metrics": {"listen": f"{host}:{port}"},
         }
     )
