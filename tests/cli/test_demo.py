@@ -19,7 +19,8 @@ def test_the_demo_runs_on_the_embedded_broker_with_a_folder_of_data(cli, model, 
         int, re.search(r"(\d+) of (\d+) normal.* (\d+) of (\d+) mess", output).groups()
     )
     assert normal / normals < 0.2 < 0.5 < strange / stranges
-    windows = re.findall(r"^\d\d:\d\d:\d\d +(\d+) of +(\d+)", output, re.MULTILINE)
+    lines = re.findall(r"^(\d\d:\d\d:\d\d) +(\d+) of +(\d+)", output, re.MULTILINE)
+    windows = {start: counts for start, *counts in lines}.values()  # a revised window is printed again
     assert [sum(map(int, column)) for column in zip(*windows, strict=True)] == [
         normal + strange,
         normals + stranges,
