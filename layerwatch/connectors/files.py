@@ -19,6 +19,12 @@ class Row(NamedTuple):
     text: Text  # "" where the row has none
     label: str | None = None
 
+    @classmethod
+    def tidied(cls, text: str, pair: str = "", label: object = None) -> "Row":
+        """Without outer white space or lone surrogates. A blank pair makes it a single text."""
+        text, pair = clean(text.strip()), clean(pair.strip())
+        return cls((text, pair) if text and pair else text, label_name(label))
+
 
 class TextFile:
     """The rows of a file, from the top each time it is iterated. Wholly empty lines are not rows."""
@@ -32,12 +38,12 @@ class TextFile:
 
     def _row(self, place: str, values: Mapping[str, Any]) -> Row:
         text, pair = self._string(place, values["text"]), self._string(place, values.get("pair"))
-        return Row((text, pair) if text and pair else text, label_name(values.get("label")))
+        return Row.tidied(text, pair, values.get("label"))
 
     def _string(self, place: str, value: object) -> str:
         if value is not None and not isinstance(value, str):
             raise InputError(f"{self._path}, {place}: the text is not a string but {value!r:.60}.")
-        return clean((value or "").strip())
+        return value or ""
 
 
 def label_name(value: object) -> str | None:

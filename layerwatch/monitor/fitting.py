@@ -141,7 +141,7 @@ def _calibrate(
     for features in encoder.stream(normal.texts):
         tables.append(measure(encoder, detector, features)[:, :3])
         advance(len(features))
-    scores, confidences, predictions = np.concatenate(tables).T.copy()
+    scores, confidences, predictions = np.concatenate(tables).T
     first_row: dict[bytes, int] = {}
     repeats = [first_row.setdefault(digest(text), i) != i for i, text in enumerate(normal.texts)]
     counts = {"blank": normal.blank, "in_reference": normal.in_reference}

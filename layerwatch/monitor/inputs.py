@@ -7,7 +7,7 @@ from typing import TypeAlias
 from layerwatch.connectors.files import Row, label_name, read_rows
 from layerwatch.connectors.tables import Columns
 from layerwatch.errors import InputError
-from layerwatch.text import Text, clean
+from layerwatch.text import Text
 
 Texts: TypeAlias = Path | Iterable[Text | Row]
 """A file, or strings, or (text, pair) tuples."""
@@ -39,12 +39,11 @@ def _labelled(rows: Iterator[Row], labels: Iterable[object]) -> Iterator[Row]:
 def _row(item: object) -> Row:
     match item:
         case str():
-            return Row(clean(item.strip()))
+            return Row.tidied(item)
         case Row():
             return item
         case (str(text), str(pair)):
-            text, pair = clean(text.strip()), clean(pair.strip())
-            return Row((text, pair) if text and pair else text)
+            return Row.tidied(text, pair)
         case None:
             return Row("")
     raise InputError(f"A text must be a string or a pair of strings, not {item!r:.60}.")
