@@ -7,6 +7,7 @@
 name: layerwatch              # the `monitor` label of metrics and records; one for each classifier
 profile: profiles/mine        # from `layerwatch fit`; relative to this file
 model:                        # where the profile's model is now, if it has moved
+members: []                   # the same for an ensemble's other models, in their order
 device: auto                  # CUDA where there is one; or cpu, cuda, cuda:1
 
 kafka:

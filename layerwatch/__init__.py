@@ -12,26 +12,28 @@ from typing import TYPE_CHECKING, Any
 from layerwatch.errors import InputError
 
 if TYPE_CHECKING:
+    from layerwatch.evaluation.quality import evaluate
     from layerwatch.monitor.encoder import Encoder
     from layerwatch.monitor.fitting import calibrate, fit
     from layerwatch.monitor.profile import Profile
     from layerwatch.monitor.scoring import score
     from layerwatch.monitor.verdict import Verdict
 
-__all__ = ["Encoder", "InputError", "Profile", "Verdict", "calibrate", "fit", "score"]
+__all__ = ["Encoder", "InputError", "Profile", "Verdict", "calibrate", "evaluate", "fit", "score"]
 
 # Imported on first use, so that `layerwatch --help` and a watcher do not wait for torch.
 _HOMES = {
-    "Encoder": "encoder",
-    "Profile": "profile",
-    "Verdict": "verdict",
-    "calibrate": "fitting",
-    "fit": "fitting",
-    "score": "scoring",
+    "Encoder": "monitor.encoder",
+    "Profile": "monitor.profile",
+    "Verdict": "monitor.verdict",
+    "calibrate": "monitor.fitting",
+    "fit": "monitor.fitting",
+    "score": "monitor.scoring",
+    "evaluate": "evaluation.quality",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'layerwatch' has no attribute {name!r}")
-    return getattr(import_module(f"layerwatch.monitor.{_HOMES[name]}"), name)
+    return getattr(import_module(f"layerwatch.{_HOMES[name]}"), name)

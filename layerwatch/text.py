@@ -24,6 +24,11 @@ def joined(text: Text) -> str:
     return text if isinstance(text, str) else " ||| ".join(text)
 
 
+def unjoined(text: str) -> Text:
+    first, _, pair = text.partition(" ||| ")
+    return (first, pair) if pair else text
+
+
 def digest(text: Text) -> bytes:
     """Eight bytes that are equal for texts that differ only in case and spacing.
 

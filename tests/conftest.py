@@ -30,6 +30,33 @@ def profile(model):
 
 
 @pytest.fixture(scope="session")
+def members(tmp_path_factory):
+    """Two more classifiers for the task: another architecture, and one with its classes swapped."""
+    return [
+        make_model(tmp_path_factory.mktemp("member"), "distilbert", seed=1),
+        make_model(tmp_path_factory.mktemp("member"), labels=("positive", "negative"), seed=2),
+    ]
+
+
+@pytest.fixture(scope="session")
+def fit_any(model, members):
+    """Fits a detector, giving it what it needs. The labels are arbitrary, as the weights are."""
+
+    def fit(detector, **options):
+        return layerwatch.fit(
+            model,
+            REFERENCE,
+            calibration=CALIBRATION,
+            calibration_labels=[len(text) % 2 for text in CALIBRATION],
+            detector=detector,
+            members=members if detector.startswith("ensemble") else (),
+            **options,
+        )
+
+    return fit
+
+
+@pytest.fixture(scope="session")
 def profile_folder(profile, tmp_path_factory):
     folder = tmp_path_factory.mktemp("profile")
     profile.save(folder)

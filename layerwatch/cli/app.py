@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from layerwatch.cli import calibrate, demo, fit, grafana, logs, run, score
+from layerwatch.cli import calibrate, demo, detectors, evaluate, fit, grafana, logs, run, score
 from layerwatch.errors import InputError, ServiceError
 
 log = logging.getLogger("layerwatch")
@@ -17,7 +17,15 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, fit.fit, calibrate.calibrate, score.score, run.run):
+for command in (
+    demo.demo,
+    fit.fit,
+    calibrate.calibrate,
+    score.score,
+    evaluate.evaluate,
+    detectors.detectors,
+    run.run,
+):
     app.command()(command)
 app.add_typer(grafana.app, name="grafana")
 

@@ -22,6 +22,7 @@ def calibrate(
         float | None, Option(help="The share of normal messages to flag; by default the profile's.")
     ] = None,
     model: options.MovedModel = None,
+    members: options.MovedMembers = None,
     device: options.Device = "auto",
     text_column: options.TextColumn = "text",
     pair_column: options.PairColumn = None,
@@ -32,7 +33,7 @@ def calibrate(
 
     check_writable(out)
     with open_texts(data, Columns(text_column, pair_column), encoding) as rows, progress_bars() as progress:
-        old = layerwatch.Profile.load(folder, model=model, device=device)
+        old = layerwatch.Profile.load(folder, model=model, members=members or (), device=device)
         profile = layerwatch.calibrate(old, rows, false_flag_rate=false_flag_rate, progress=progress)
     profile.save(out)
     print_summary(profile, out)

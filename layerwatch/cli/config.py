@@ -49,12 +49,19 @@ def load_settings(path: Path) -> Settings:
         source = f"{path} (with LAYERWATCH_ variables)" if overrides else path
         raise InputError(f"{source}: {'; '.join(map(_describe, error.errors()))}.") from None
     folder = path.absolute().parent
-    model = settings.model
-    if model is not None and (model.startswith((".", "~")) or (folder / model).is_dir()):
-        model = str(folder / Path(model).expanduser())
+
+    def located(model: str) -> str:
+        is_folder = model.startswith((".", "~")) or (folder / model).is_dir()
+        return str(folder / Path(model).expanduser()) if is_folder else model
+
     review = settings.review.model_copy(update={"store": folder / settings.review.store.expanduser()})
     return settings.model_copy(
-        update={"profile": folder / settings.profile.expanduser(), "model": model, "review": review}
+        update={
+            "profile": folder / settings.profile.expanduser(),
+            "model": settings.model and located(settings.model),
+            "members": tuple(map(located, settings.members)),
+            "review": review,
+        }
     )
 
 

@@ -10,6 +10,7 @@ from layerwatch.cli import options
 from layerwatch.cli.terminal import print_summary, progress_bars
 from layerwatch.connectors.files import Row, read_rows
 from layerwatch.connectors.tables import Columns
+from layerwatch.detectors import DEFAULT_DETECTOR
 
 
 def fit(
@@ -22,11 +23,25 @@ def fit(
         Path | None, Option(help="Normal text that the classifier was not trained on.", metavar="FILE")
     ] = None,
     false_flag_rate: Annotated[float, Option(help="The share of normal messages to flag.")] = 0.05,
-    detector: Annotated[str, Option(help="fusion, cosine-irw or mahalanobis-iforest.")] = "fusion",
+    detector: Annotated[
+        str, Option(help="`layerwatch detectors` lists them.", metavar="NAME")
+    ] = DEFAULT_DETECTOR,
+    members: Annotated[
+        list[str] | None,
+        Option("--member", help="Another classifier for an ensemble; repeat it.", metavar="NAME_OR_DIR"),
+    ] = None,
+    ood_examples: Annotated[
+        Path | None, Option(help="OOD text for the calibrator detector to learn from.", metavar="FILE")
+    ] = None,
     precision: Annotated[str | None, Option(help="fp32 or bf16; by default bf16 on CUDA, else fp32.")] = None,
     device: options.Device = "auto",
     max_tokens: Annotated[int | None, Option(help="Cut texts here; by default at the model's limit.")] = None,
-    max_reference: Annotated[int, Option(help="Sample a larger reference down to this.", min=1)] = 20_000,
+    max_reference: Annotated[
+        int | None,
+        Option(
+            help="Sample the reference down to this: 200,000 for the default detector, else 20,000.", min=1
+        ),
+    ] = None,
     ignore_labels: Annotated[bool, Option("--ignore-labels", help="Use the model's predictions.")] = False,
     text_column: options.TextColumn = "text",
     pair_column: options.PairColumn = None,
@@ -34,17 +49,23 @@ def fit(
     encoding: options.Encoding = None,
 ) -> None:
     """Build a profile: what normal text looks like to a model."""
+    from layerwatch.detectors.base import Supervised
+    from layerwatch.detectors.registry import new_detector
     from layerwatch.monitor.profile_folder import check_writable
 
     check_writable(out)
-    rows = read_rows(data, Columns(text_column, pair_column, label_column), encoding)
+    labelled, plain = Columns(text_column, pair_column, label_column), Columns(text_column, pair_column)
+    needs_labels = isinstance(new_detector(detector), Supervised) and ood_examples is None
+    rows = read_rows(data, labelled, encoding)
     with progress_bars() as progress:
         profile = layerwatch.fit(
             model,
             (Row(row.text) for row in rows) if ignore_labels else rows,
-            calibration=calibration and read_rows(calibration, Columns(text_column, pair_column), encoding),
+            calibration=calibration and read_rows(calibration, labelled if needs_labels else plain, encoding),
             false_flag_rate=false_flag_rate,
             detector=detector,
+            members=members or (),
+            ood_examples=ood_examples and read_rows(ood_examples, plain, encoding),
             device=device,
             precision=precision,
             max_tokens=max_tokens,

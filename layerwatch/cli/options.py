@@ -15,6 +15,10 @@ MovedModel = Annotated[
     str | None,
     Option("--model", help="Where the profile's model is, if it has moved.", metavar="NAME_OR_DIR"),
 ]
+MovedMembers = Annotated[
+    list[str] | None,
+    Option("--member", help="The same for each other model of an ensemble.", metavar="NAME_OR_DIR"),
+]
 TextColumn = Annotated[str, Option(help="The column or JSON key of the text.", rich_help_panel=_FILE)]
 PairColumn = Annotated[
     str | None, Option(help="That of a pair's second text; text_pair if there is one.", rich_help_panel=_FILE)

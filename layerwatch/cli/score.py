@@ -23,6 +23,7 @@ def score(
     folder: options.ProfileFolder,
     file: Annotated[Path, Argument(help="CSV, TSV, JSON Lines, Parquet or plain lines; may be gzipped.")],
     model: options.MovedModel = None,
+    members: options.MovedMembers = None,
     device: options.Device = "auto",
     text_column: options.TextColumn = "text",
     pair_column: options.PairColumn = None,
@@ -35,7 +36,7 @@ def score(
         from layerwatch.monitor.profile import Profile
         from layerwatch.monitor.scoring import stream_verdicts
 
-        profile = Profile.load(folder, model=model, device=device)
+        profile = Profile.load(folder, model=model, members=members or (), device=device)
         ahead, texts = tee(row.text for row in rows)
         verdicts = stream_verdicts(profile, filter(None, ahead))
         scored = flagged = 0

@@ -30,7 +30,7 @@ def progress_bars(visible: bool = True) -> Iterator["Progress"]:
 
     def start(step: str, size: int) -> Callable[[int], None]:
         if not animated:
-            console.print(step + (f": {size:,} texts" if size > 1 else ""), markup=False, highlight=False)
+            console.print(step + (f": {size:,}" if size > 1 else ""), markup=False, highlight=False)
         return partial(bars.advance, bars.add_task(step, total=size))
 
     if animated:
@@ -62,7 +62,9 @@ def print_summary(profile: "Profile", folder: Path) -> None:
         f"up to {encoder.max_tokens} tokens)",
         "Detector": f"{profile.fit.detector_name}, fitted on {counts['fitted']:,} texts in "
         f"{counts['classes']} class{'es' * (counts['classes'] != 1)}, "
-        f"standardised on {counts['standardising']:,} more",
+        f"standardised on {counts['standardising']:,} more"
+        + (f", tuned on {counts['tuning']:,} of the calibration texts" if "tuning" in counts else ""),
+        **({"Members": ", ".join(member.source for member in profile.members)} if profile.members else {}),
         "Left out": ", ".join(left_out) or "nothing",
         "Threshold": f"{profile.conformal.threshold:.4g}, from {len(calibration.scores):,} rows {source}",
         "Promise": f"{calibration.false_flag_rate * 100:g}% of messages like those rows are flagged; "

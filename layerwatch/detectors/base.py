@@ -5,29 +5,51 @@ C for classes. Class ids run from 0 to C - 1, and every one occurs in the rows g
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import torch
 from torch import Tensor, nn
+
+_ABSENT = torch.empty(0)
 
 
 @dataclass(frozen=True)
 class Features:
-    """What one forward pass says about each message, in float32."""
+    """What the model says about each message, in float32."""
 
     mean: Tensor  # (n, L, d): the mean over a message's own tokens
     first: Tensor  # (n, L, d): the first token's state; the last token's in a causal model
     logits: Tensor  # (n, outputs); no columns for an encoder without a head
+    lengths: Tensor = _ABSENT  # (n,) tokens; all 1 if not given
+    votes: Tensor = _ABSENT  # (n, K, outputs): the logits of an ensemble's members or of dropout passes
+
+    def __post_init__(self) -> None:
+        if self.lengths is _ABSENT:
+            object.__setattr__(self, "lengths", self.logits.new_ones(len(self)))
+        if self.votes is _ABSENT:
+            object.__setattr__(self, "votes", self.logits.new_empty(len(self), 0, self.logits.shape[1]))
 
     def __len__(self) -> int:
         return len(self.mean)
 
     def __getitem__(self, rows: slice | Tensor) -> "Features":
-        return Features(self.mean[rows], self.first[rows], self.logits[rows])
+        return Features(*(part[rows] for part in vars(self).values()))
 
     def __setitem__(self, rows: slice | Tensor, other: "Features") -> None:
-        self.mean[rows], self.first[rows], self.logits[rows] = other.mean, other.first, other.logits
+        for name, part in vars(self).items():
+            part[rows] = getattr(other, name)
+
+    def to(self, device: torch.device | str) -> "Features":
+        return Features(*(part.to(device) for part in vars(self).values()))
+
+    def split(self, size: int) -> list["Features"]:
+        return [self[start : start + size] for start in range(0, len(self), size)]
+
+    @staticmethod
+    def join(chunks: Iterable["Features"]) -> "Features":
+        return Features(*map(torch.cat, zip(*(vars(chunk).values() for chunk in chunks), strict=True)))
 
     def blank(self, n: int) -> "Features":
         """Room for n rows like these."""
@@ -55,7 +77,9 @@ class Learner(nn.Module):
 
 
 class LayerScore(Learner, ABC):
-    """How far a message lies from each class, at each layer."""
+    """How far a message lies from each class, at each layer. Its `repr` must show all its settings."""
+
+    origin = 0.0  # its published form is this much lower, which matters to the cosine aggregator alone
 
     @abstractmethod
     def fit(self, states: Tensor, classes: Tensor) -> Self:
@@ -68,6 +92,8 @@ class LayerScore(Learner, ABC):
 
 class Aggregator(Learner, ABC):
     """Turns a message's layer scores into one score."""
+
+    needs_reference = True
 
     @abstractmethod
     def fit(self, traces: Tensor, classes: Tensor, n_classes: int) -> Self:
@@ -82,12 +108,40 @@ class Aggregator(Learner, ABC):
 
 
 class Detector(Learner, ABC):
-    """A whole method, from features to scores."""
+    """A whole method, from features to scores. The attributes say what it needs of the encoder."""
+
+    needs_head = False  # two logits or more
+    needs_members = False  # `Features.votes` from an ensemble
+    dropout_passes = 0  # `Features.votes` from this many passes
 
     @abstractmethod
     def fit(self, reference: Features, classes: Tensor, held_out: Features) -> Self:
-        """Learn from the reference. `held_out` are other normal rows, for standardising."""
+        """Learn from the reference. `held_out` are other normal rows, for standardising.
+
+        Neither has votes, which would cost a pass each.
+        """
 
     @abstractmethod
     def score(self, features: Features) -> Scores:
         """Score each row independently of the others."""
+
+
+class Streaming(Detector):
+    """Learns from a reference of any size in bounded memory."""
+
+    def fit(self, reference: Features, classes: Tensor, held_out: Features) -> Self:
+        return self.fit_stream([(reference, classes)], held_out)
+
+    @abstractmethod
+    def fit_stream(self, chunks: Iterable[tuple[Features, Tensor]], held_out: Features) -> Self:
+        """Like `fit`, from chunks in random order. Class ids may have gaps."""
+
+
+class Supervised(Detector):
+    """After `fit`, it also learns from normal rows that the classifier was not trained on."""
+
+    takes_ood = False  # examples of OOD text may stand in for labels
+
+    @abstractmethod
+    def tune(self, unseen: Features, labels: Tensor | None, ood: Features | None) -> Self:
+        """`labels` (n,) index the logits. They are None only where `ood` is given."""

@@ -1,4 +1,4 @@
-"""The default detector: four views of a message, summed on one scale."""
+"""Four views of a message, summed on one scale."""
 
 from typing import Self
 
@@ -8,7 +8,7 @@ from torch import Tensor
 from layerwatch.detectors.base import Detector, Features, Scores
 from layerwatch.detectors.cosine import Cosine
 from layerwatch.detectors.mahalanobis import Mahalanobis
-from layerwatch.detectors.standardise import Standardiser
+from layerwatch.detectors.standardise import Standardiser, by_depth
 
 
 class Fusion(Detector):
@@ -56,12 +56,7 @@ class Fusion(Detector):
         return self.mean.score(features.mean).amin(2), self.first.score(features.first[:, 1:]).amin(2)
 
     def _views(self, features: Features, mean: Tensor, first: Tensor) -> Tensor:
-        views = [_by_depth(mean), _by_depth(first), self.nearest.score(features.mean[:, -1:]).flatten()]
+        views = [by_depth(mean), by_depth(first), self.nearest.score(features.mean[:, -1:]).flatten()]
         if features.logits.shape[1] > 1:
             views.append(-features.logits.logsumexp(1))
         return torch.stack(views, dim=1)
-
-
-def _by_depth(layers: Tensor) -> Tensor:
-    depth = torch.arange(1, layers.shape[1] + 1, dtype=layers.dtype, device=layers.device)
-    return layers @ depth / depth.sum()

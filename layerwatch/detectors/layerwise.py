@@ -1,59 +1,121 @@
 """The method of Darrin et al. (2024): score every layer against every class, then aggregate."""
 
-from typing import Self
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from layerwatch.detectors.base import Aggregator, Detector, Features, LayerScore, Scores
 from layerwatch.detectors.standardise import Standardiser
 
-_CHUNK = 512  # rows scored at once, which bounds the (rows, reference) matrices
+CHUNK = 512  # rows scored at once, which bounds the (rows, reference) matrices
+
+# Each gives (n, layers, width). The first token's embedding is the same in every text, so it is left out.
+STATES: dict[str, Callable[[Features], Tensor]] = {
+    "mean": lambda features: features.mean,
+    "first": lambda features: features.first[:, 1:],
+    "logits": lambda features: features.logits[:, None],
+}
+
+
+class CrossFitted(NamedTuple):
+    scores: Tensor  # (m, L, C) of reference rows, each from a fit without it
+    classes: Tensor  # (m,)
+
+    @property
+    def traces(self) -> Tensor:
+        """(m, L): each row's scores against its own class."""
+        return self.scores[torch.arange(len(self.classes), device=self.classes.device), :, self.classes]
+
+
+def cross_fit(layer_score: LayerScore, states: Tensor, classes: Tensor, folds: int = 5) -> CrossFitted:
+    """Scored against a reference that holds it, every row would look perfectly normal.
+
+    The only row of a class has nothing else to be compared with, so it gets no scores.
+    """
+    fold = torch.empty_like(classes)
+    fold[classes.argsort(stable=True)] = torch.arange(len(classes), device=classes.device) % folds
+    fold[torch.bincount(classes)[classes] == 1] = -1
+    scores, owners = [], []
+    for k in fold[fold >= 0].unique():
+        scores.append(
+            in_chunks(layer_score.fit(states[fold != k], classes[fold != k]).score, states[fold == k])
+        )
+        owners.append(classes[fold == k])
+    return CrossFitted(torch.cat(scores), torch.cat(owners))
 
 
 def cross_fitted_traces(
     layer_score: LayerScore, states: Tensor, classes: Tensor, folds: int = 5
 ) -> tuple[Tensor, Tensor]:
-    """Each row's scores (m, L) against its own class, from a fit without it; and its class (m,).
+    """Each row's scores (m, L) against its own class, from a fit without it; and its class (m,)."""
+    fitted = cross_fit(layer_score, states, classes, folds)
+    return fitted.traces, fitted.classes
 
-    Scored against a reference that holds it, every row would look perfectly normal. The only row of
-    a class has nothing else to be compared with, so it gets no trace.
-    """
-    fold = torch.empty_like(classes)
-    fold[classes.argsort(stable=True)] = torch.arange(len(classes), device=classes.device) % folds
-    fold[torch.bincount(classes)[classes] == 1] = -1
-    traces, owners = [], []
-    for k in fold[fold >= 0].unique():
-        layer_score.fit(states[fold != k], classes[fold != k])
-        for rows in (fold == k).nonzero().flatten().split(_CHUNK):
-            scores = layer_score.score(states[rows])
-            traces.append(scores[torch.arange(len(rows), device=rows.device), :, classes[rows]])
-            owners.append(classes[rows])
-    return torch.cat(traces), torch.cat(owners)
+
+def fit_classes(classes: Tensor) -> Tensor:
+    """Where every class has one row, none could be cross-fitted, so they count as one."""
+    return torch.zeros_like(classes) if torch.bincount(classes).max() == 1 else classes
+
+
+def in_chunks(score: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    return torch.cat([score(chunk) for chunk in rows.split(CHUNK)])
 
 
 class LayerWise(Detector):
-    """A layer score on mean-pooled states, followed by an aggregator."""
+    """A layer score on pooled states, followed by an aggregator.
 
-    def __init__(self, layer_score: LayerScore, aggregator: Aggregator) -> None:
+    `logit_score` adds the logits as a last layer. Unless `per_class`, one aggregator reads the scores
+    of all layers and classes as one long trace: the paper's global variant.
+    """
+
+    def __init__(
+        self,
+        layer_score: LayerScore,
+        aggregator: Aggregator,
+        pooling: str = "mean",
+        logit_score: LayerScore | None = None,
+        per_class: bool = True,
+    ) -> None:
         super().__init__()
         self.layer_score = layer_score
+        self.logit_score = logit_score
         self.aggregator = aggregator
         self.layers = Standardiser()
+        self.pooling = pooling
+        self.per_class = per_class
+        self.needs_head = logit_score is not None
+
+    @property
+    def sources(self) -> dict[str, LayerScore]:
+        """Which score reads which `STATES`, in the order of the aggregator's layers."""
+        return {self.pooling: self.layer_score} | ({"logits": self.logit_score} if self.logit_score else {})
 
     def fit(self, reference: Features, classes: Tensor, held_out: Features) -> Self:
-        if torch.bincount(classes).max() == 1:  # no class could be cross-fitted, so treat them as one
-            classes = torch.zeros_like(classes)
-        traces, owners = cross_fitted_traces(self.layer_score, reference.mean, classes)
-        self.aggregator.fit(traces, owners, int(classes.max()) + 1)
-        self.layer_score.fit(reference.mean, classes)
-        self.layers.fit(self.layer_score.score(held_out.mean).amin(2))
+        classes = fit_classes(classes)
+        if self.aggregator.needs_reference:
+            self.fit_aggregator(
+                [cross_fit(s, STATES[k](reference), classes) for k, s in self.sources.items()]
+            )
+        for states, score in self.sources.items():
+            score.fit(STATES[states](reference), classes)
+        self.layers.fit(in_chunks(self.layer_score.score, STATES[self.pooling](held_out)).amin(2))
         return self
 
+    def fit_aggregator(self, by_source: list[CrossFitted]) -> None:
+        fitted = CrossFitted(torch.cat([part.scores for part in by_source], dim=1), by_source[0].classes)
+        if self.per_class:
+            self.aggregator.fit(fitted.traces, fitted.classes, fitted.scores.shape[2])
+        else:
+            self.aggregator.fit(fitted.scores.flatten(1), torch.zeros_like(fitted.classes), 1)
+
+    def aggregate(self, by_source: list[Tensor]) -> Tensor:
+        scores = torch.cat(by_source, dim=1)
+        return in_chunks(self.aggregator.score, scores if self.per_class else scores.flatten(1)[:, :, None])
+
     def score(self, features: Features) -> Scores:
-        totals, nearest = [], []
-        for states in features.mean.split(_CHUNK):
-            scores = self.layer_score.score(states)
-            totals.append(self.aggregator.score(scores))
-            nearest.append(scores.amin(2))
-        return Scores(torch.cat(totals), self.layers.transform(torch.cat(nearest)))
+        by_source = [in_chunks(score.score, STATES[k](features)) for k, score in self.sources.items()]
+        layers = self.layers.transform(by_source[0].amin(2))
+        return Scores(self.aggregate(by_source), pad(layers, (features.mean.shape[1] - layers.shape[1], 0)))

@@ -1,4 +1,4 @@
-"""The reference of each class's aggregator."""
+"""The rows that stand for each class."""
 
 import torch
 from torch import Tensor
@@ -6,12 +6,17 @@ from torch import Tensor
 MIN_TRACES = 8
 
 
+def class_rows(classes: Tensor, n_classes: int, seed: int) -> tuple[list[Tensor], Tensor]:
+    """The row numbers of each class, and of all together, in random order."""
+    order = torch.randperm(len(classes), generator=torch.Generator().manual_seed(seed)).to(classes.device)
+    shuffled = classes[order]
+    return [order[shuffled == c] for c in range(n_classes)], order
+
+
 def class_traces(traces: Tensor, classes: Tensor, n_classes: int, limit: int, seed: int) -> list[Tensor]:
     """At most `limit` traces (m, L) for each class.
 
     A class with too few to describe it borrows the traces of all classes.
     """
-    order = torch.randperm(len(traces), generator=torch.Generator().manual_seed(seed)).to(traces.device)
-    traces, classes = traces[order], classes[order]
-    groups = (traces[classes == c] for c in range(n_classes))
-    return [(group if len(group) >= MIN_TRACES else traces)[:limit] for group in groups]
+    groups, everyone = class_rows(classes, n_classes, seed)
+    return [traces[(rows if len(rows) >= MIN_TRACES else everyone)[:limit]] for rows in groups]

@@ -1,25 +1,66 @@
 """Every detector, under the name that `--detector` and profiles use."""
 
-from collections.abc import Callable
+from difflib import get_close_matches
+from importlib.metadata import entry_points
 
 from layerwatch.detectors.base import Detector
-from layerwatch.detectors.cosine import Cosine
+from layerwatch.detectors.calibrator import Calibrator
+from layerwatch.detectors.dropout import DropoutMean, DropoutVariance
+from layerwatch.detectors.ensemble import EnsembleAverage, EnsembleVote, EnsembleWeighted
 from layerwatch.detectors.fusion import Fusion
-from layerwatch.detectors.irw import IRW
-from layerwatch.detectors.isolation_forest import IsolationForest
-from layerwatch.detectors.layerwise import LayerWise
-from layerwatch.detectors.mahalanobis import Mahalanobis
+from layerwatch.detectors.method import Method
+from layerwatch.detectors.multiview import MultiView
+from layerwatch.detectors.paper import PAIRINGS
+from layerwatch.detectors.softmax import Energy, MaxSoftmax, TemperatureScaling
 from layerwatch.errors import InputError
 
-# A saved profile is rebuilt from its name, so a name must keep its meaning for good.
-DETECTORS: dict[str, Callable[[], Detector]] = {
-    "fusion": Fusion,
-    "cosine-irw": lambda: LayerWise(Cosine(), IRW()),
-    "mahalanobis-iforest": lambda: LayerWise(Mahalanobis(), IsolationForest()),
+ENTRY_POINTS = "layerwatch.detectors"
+
+# A saved profile is rebuilt from its name, so a name and its options' defaults keep their meaning for good.
+DETECTORS: dict[str, Method] = {
+    "multiview": Method.of(MultiView),
+    "fusion": Method.of(Fusion),
+    **PAIRINGS,
+    "max-softmax": Method.of(MaxSoftmax),
+    "energy": Method.of(Energy),
+    "temperature": Method.of(TemperatureScaling),
+    "dropout-mean": Method.of(DropoutMean),
+    "dropout-variance": Method.of(DropoutVariance),
+    "ensemble-vote": Method.of(EnsembleVote),
+    "ensemble-average": Method.of(EnsembleAverage),
+    "ensemble-weighted": Method.of(EnsembleWeighted),
+    "calibrator": Method.of(Calibrator),
 }
 
 
+def method_names() -> list[str]:
+    """Ours, and then those of installed plug-ins. A plug-in cannot take one of our names."""
+    return [*DETECTORS, *sorted(entry_points(group=ENTRY_POINTS).names - DETECTORS.keys())]
+
+
+def find_method(name: str) -> Method:
+    if name in DETECTORS:
+        return DETECTORS[name]
+    for plug_in in entry_points(group=ENTRY_POINTS, name=name):
+        try:
+            return Method.of(plug_in.load())
+        except Exception as error:  # someone else's code, which can raise anything as it is imported
+            raise InputError(f"Cannot load the detector {name!r} from {plug_in.value}: {error!r}") from error
+    close = "".join(f" Did you mean {other}?" for other in get_close_matches(name, method_names(), n=1))
+    raise InputError(
+        f"There is no detector named {name!r}.{close} `layerwatch detectors` lists them. "
+        "If it is a plug-in, install its package."
+    )
+
+
 def new_detector(name: str) -> Detector:
-    if name not in DETECTORS:
-        raise InputError(f"There is no detector named {name!r}. Choose from: {', '.join(DETECTORS)}.")
-    return DETECTORS[name]()
+    """From `METHOD` or `METHOD:option=value,option=value`."""
+    method_name, _, settings = name.partition(":")
+    method = find_method(method_name)
+    try:
+        detector: object = method(settings)
+    except InputError as error:
+        raise InputError(f"Cannot use the detector {name!r}. {error}") from error
+    if not isinstance(detector, Detector):
+        raise InputError(f"The plug-in {method_name!r} gives a {type(detector).__name__}, not a Detector.")
+    return detector

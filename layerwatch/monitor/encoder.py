@@ -1,8 +1,10 @@
 """Texts to features: every layer from one forward pass."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -60,6 +62,16 @@ class Fingerprint:
         return None
 
 
+class Voters(ABC):
+    """Fills `Features.votes`."""
+
+    members: Sequence["Encoder"] = ()  # the models that it runs beside the encoder's own
+
+    @abstractmethod
+    def __call__(self, texts: Sequence[Text], logits: Tensor) -> Tensor:
+        """(n, K, outputs), given the encoder's own logits."""
+
+
 def pick_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
@@ -97,13 +109,14 @@ class Encoder:
         self.source = loaded.source
         self.labels = loaded.labels
         self.max_tokens = max_tokens or loaded.token_limit
+        self.voters: Voters | None = None
         self._pace = _CUDA if cuda else _CPU
         self.chunk = self._pace.chunk  # how many texts to give `encode` at most
         self._token_budget = token_budget or self._pace.token_budget
         self._token_limit = loaded.token_limit
         self._pad_id = loaded.network.config.pad_token_id
         problem = getattr(loaded.network.config, "problem_type", None)
-        self._sigmoid = len(self.labels) == 1 or problem == "multi_label_classification"
+        self.multi_label = len(self.labels) == 1 or problem == "multi_label_classification"
         self._tokenizer = Tokenizer(loaded.tokenizer, self.max_tokens)
 
         tokens = self._tokenizer([_SAMPLE])
@@ -117,7 +130,7 @@ class Encoder:
         self.fingerprint = Fingerprint(loaded.weights_digest, self._tokenizer.digest, self.labels, output)
 
         loaded.network.to(self.device, PRECISIONS[self.precision])
-        self._template = Features(*(part.to(self.device) for part in vars(features).values()))
+        self._template = features.to(self.device)
         self._graphs: GraphedPass | None = None
         if cuda and self._pass.allows_padding:
             self._graphs = try_graphs(self._pass, sample.to(self.device))
@@ -129,22 +142,42 @@ class Encoder:
 
     def encode(self, texts: Sequence[Text]) -> Features:
         """Features in the order of `texts`, on the encoder's device."""
-        return self._run(self._tokenizer(texts))
+        return self._with_votes(texts, self._run(self._tokenizer(texts)))
+
+    @contextmanager
+    def without_votes(self) -> Iterator[None]:
+        """For the reference, which needs none."""
+        voters, self.voters = self.voters, None
+        try:
+            yield
+        finally:
+            self.voters = voters
+
+    def logits_with_dropout(self, texts: Sequence[Text]) -> Tensor:
+        self._graphs = None  # they were recorded without it
+        with self._pass.dropout():
+            return self._run(self._tokenizer(texts)).logits
+
+    def shorten(self, max_tokens: int) -> None:
+        """Cut texts there, unless they are cut earlier already."""
+        self.max_tokens = min(self.max_tokens, max_tokens)
+        self._tokenizer.cut_at(self.max_tokens)
 
     def stream(self, texts: Iterable[Text]) -> Iterator[Features]:
         """Encode any number of texts, a chunk at a time."""
         remaining = iter(texts)
-        tokens = self._tokenizer(list(islice(remaining, self.chunk)))
-        while len(tokens.lengths):
-            features = self._run(tokens)
+        tokens = self._tokenizer(chunk := list(islice(remaining, self.chunk)))
+        while chunk:
+            features = self._with_votes(chunk, self._run(tokens))
             # A GPU is still at work on this chunk while the next is tokenised.
-            tokens = self._tokenizer(list(islice(remaining, self.chunk)))
+            tokens = self._tokenizer(chunk := list(islice(remaining, self.chunk)))
             yield features
 
     def encode_all(self, texts: Sequence[Text], advance: Callable[[int], None]) -> Features:
         """Like `encode`, telling `advance` the size of each chunk that is done."""
-        features, done = self._template.blank(len(texts)), 0
+        features, done = self._template.blank(0), 0
         for chunk in self.stream(texts):
+            features = features if done else chunk.blank(len(texts))
             features[done : done + len(chunk)] = chunk
             done += len(chunk)
             advance(len(chunk))
@@ -155,9 +188,14 @@ class Encoder:
         if not self.labels:
             nothing = features.logits.new_full((len(features),), torch.nan)
             return nothing, torch.full_like(nothing, -1, dtype=torch.long)
-        probabilities = features.logits.sigmoid() if self._sigmoid else features.logits.softmax(1)
+        probabilities = features.logits.sigmoid() if self.multi_label else features.logits.softmax(1)
         confidence, predicted = probabilities.max(1)
         return confidence, predicted
+
+    def _with_votes(self, texts: Sequence[Text], features: Features) -> Features:
+        return (
+            features if self.voters is None else replace(features, votes=self.voters(texts, features.logits))
+        )
 
     def _run(self, tokens: Tokens) -> Features:
         slack = self._pace.slack if self._pass.allows_padding else 0

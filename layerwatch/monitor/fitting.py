@@ -1,14 +1,16 @@
 """Builds and recalibrates profiles."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from layerwatch.connectors.files import Row
-from layerwatch.detectors.base import Detector, Features
+from layerwatch.detectors import DEFAULT_DETECTOR
+from layerwatch.detectors.base import Detector, Features, Streaming, Supervised
 from layerwatch.detectors.neighbours import Neighbours
 from layerwatch.detectors.registry import new_detector
 from layerwatch.errors import InputError
@@ -16,12 +18,23 @@ from layerwatch.monitor import splits
 from layerwatch.monitor.encoder import Encoder
 from layerwatch.monitor.inputs import Progress, Texts, as_rows, no_progress
 from layerwatch.monitor.labels import map_labels
-from layerwatch.monitor.profile import Calibration, Fit, Profile, measure
+from layerwatch.monitor.lesson import plan_lesson
+from layerwatch.monitor.profile import (
+    EXAMPLE_CHARS,
+    Calibration,
+    Fit,
+    Profile,
+    digest_set,
+    digest_table,
+    measure,
+)
+from layerwatch.monitor.reference import class_ids, class_numbers, encode_rows, stream_rows
+from layerwatch.monitor.voters import check_members, voters_for
 from layerwatch.text import digest, joined
 
 log = logging.getLogger(__name__)
 
-_EXAMPLE_CHARS = 300  # of each reference text, kept to be shown as a neighbour
+_MAX_NEIGHBOURS = 10_000  # reference texts that a flag is compared with
 # How far batch-mates can move a score, in standard deviations of normal scores.
 _ROUNDING = {"fp32": 1e-3, "bf16": 3e-2}
 
@@ -32,48 +45,61 @@ def fit(
     *,
     labels: Iterable[object] | None = None,
     calibration: Texts | None = None,
+    calibration_labels: Iterable[object] | None = None,
     false_flag_rate: float = 0.05,
-    detector: str = "fusion",
+    detector: str = DEFAULT_DETECTOR,
+    members: Sequence[str | Path] = (),
+    ood_examples: Texts | None = None,
     device: str = "auto",
     precision: str | None = None,
     max_tokens: int | None = None,
-    max_reference: int = splits.MAX_REFERENCE,
+    max_reference: int | None = None,
     progress: Progress = no_progress,
 ) -> Profile:
     """Learn what normal text looks like to `model`.
 
     `reference` is usually the classifier's training text; rows without a label take its prediction.
-    `calibration` is normal text that it was not trained on. `precision` defaults to bf16 on CUDA and
-    fp32 elsewhere, and `max_tokens` to the model's limit.
+    `calibration` is normal text that it was not trained on; a detector that learns from the
+    classifier's errors takes half of it, with labels. `members` are the other models of an ensemble.
+    `precision` defaults to bf16 on CUDA and fp32 elsewhere, and `max_tokens` to the model's limit.
     """
     _check_rate(false_flag_rate)
     method = new_detector(detector)
+    check_members(detector, method, members)
+    if max_reference is None:
+        max_reference = splits.MAX_STREAMED if isinstance(method, Streaming) else splits.MAX_REFERENCE
     sample = splits.sample_reference(as_rows(reference, labels), max_reference)
+    rate_to_hold = false_flag_rate / (2 if isinstance(method, Supervised) else 1)
     rows, standardise, held = splits.split_reference(
-        sample.rows, false_flag_rate if calibration is None else None
+        sample.rows, rate_to_hold if calibration is None else None
     )
     if calibration is None:
-        normal = splits.CalibrationTexts([row.text for row in held])
+        normal = splits.CalibrationTexts(held)
     else:
-        normal = splits.sample_calibration(as_rows(calibration), sample.digests, false_flag_rate)
+        unseen = as_rows(calibration, calibration_labels)
+        normal = splits.sample_calibration(unseen, sample.digests, false_flag_rate)
+    lesson, normal = plan_lesson(detector, method, normal, ood_examples, false_flag_rate)
+
     finish = progress("Loading the model", 1)
     encoder = Encoder(model, device=device, precision=precision, max_tokens=max_tokens)
+    encoder.voters = voters_for(detector, method, encoder, members)
     finish(1)
     numbers = map_labels(sample.labels, encoder.labels)
+    if lesson:
+        lesson.labels(encoder)  # refuses wrong ones before the reference is encoded
 
-    texts = [row.text for row in rows + standardise]
-    encoded = encoder.encode_all(texts, progress("Encoding the reference", len(texts)))
-    if not all(part.sum().isfinite() for part in vars(encoded).values()):
-        raise InputError(f"The model {encoder.source} gives NaN or infinity at {encoder.precision}.")
-    features = encoded[: len(rows)]
-    finish = progress("Fitting the detector", 1)
-    classes, names = _classes(rows, numbers, encoder, features)
+    advance = progress("Encoding the reference", len(rows) + len(standardise))
+    with encoder.without_votes():
+        held_out = encode_rows(encoder, standardise, advance)
+        neighbours, examples, classes = _learn(method, encoder, rows, numbers, held_out, advance, progress)
+    if lesson:
+        lesson.teach(encoder, progress)
     fitted = Fit(
         detector,
-        method.fit(features, classes, encoded[len(rows) :]),
-        Neighbours().fit(features),
-        [(joined(row.text)[:_EXAMPLE_CHARS], name) for row, name in zip(rows, names, strict=True)],
-        np.array([list(key) for key in sorted(sample.digests)], dtype=np.uint8),
+        method,
+        neighbours,
+        examples,
+        digest_table(sample.digests | (lesson.digests if lesson else set())),
         {
             "fitted": len(rows),
             "pairs": sum(isinstance(row.text, tuple) for row in rows),
@@ -81,16 +107,16 @@ def fit(
             "blank": sample.blank,
             "repeated": sample.repeated,
             "unsampled": len(sample.digests) - len(sample.rows),
-            "classes": int(classes.max()) + 1,
+            "classes": classes,
+            **({"tuning": len(lesson.rows)} if lesson else {}),
         },
     )
-    finish(1)
     if calibration is None:
         log.warning(
             "The threshold comes from %d held-out reference rows. If the classifier was trained on them, "
             "they understate false flags, and normal traffic can be flagged several times as often as "
             "stated. Pass --calibration with text that it has not seen, or run `layerwatch calibrate`.",
-            len(held),
+            len(normal.rows),
         )
     calibrated = _calibrate(encoder, method, normal, false_flag_rate, calibration is None, progress)
     return Profile(encoder, fitted, calibrated)
@@ -102,7 +128,7 @@ def calibrate(
     """A new profile with the same detector, and a threshold and baseline from these normal texts."""
     rate = profile.calibration.false_flag_rate if false_flag_rate is None else false_flag_rate
     _check_rate(rate)
-    normal = splits.sample_calibration(as_rows(texts), {row.tobytes() for row in profile.fit.digests}, rate)
+    normal = splits.sample_calibration(as_rows(texts), digest_set(profile.fit.digests), rate)
     calibration = _calibrate(profile.encoder, profile.fit.detector, normal, rate, False, progress)
     return Profile(profile.encoder, profile.fit, calibration)
 
@@ -112,20 +138,38 @@ def _check_rate(rate: float) -> None:
         raise InputError(f"The false-flag rate must be a share from 0.000001 to 0.5, not {rate:g}.")
 
 
-def _classes(
-    rows: list[Row], numbers: dict[str, int], encoder: Encoder, features: Features
-) -> tuple[Tensor, list[str | None]]:
-    """Class ids from 0 with none unused, and each row's class name."""
-    _, predicted = encoder.predict(features)
-    own = [
-        guess if row.label is None else numbers[row.label]
-        for row, guess in zip(rows, predicted.tolist(), strict=True)
+def _learn(
+    method: Detector,
+    encoder: Encoder,
+    rows: list[Row],
+    numbers: dict[str, int],
+    held_out: Features,
+    advance: Callable[[int], None],
+    progress: Progress,
+) -> tuple[Neighbours, list[tuple[str, str | None]], int]:
+    """Fit the detector. Returns the neighbours, their texts and labels, and the number of classes."""
+    kept = rows[:_MAX_NEIGHBOURS] if isinstance(method, Streaming) else rows
+    features = encode_rows(encoder, kept, advance)
+    own = class_numbers(kept, numbers, encoder, features)
+    classes = set(own.tolist())
+
+    def chunks() -> Iterator[tuple[Features, Tensor]]:
+        yield features, own + 1  # a row with no label and no prediction has the number -1
+        for chunk, its in stream_rows(encoder, rows[len(kept) :], numbers, advance):
+            classes.update(its.tolist())
+            yield chunk, its + 1
+
+    if isinstance(method, Streaming):
+        method.fit_stream(chunks(), held_out)
+    else:
+        finish = progress("Fitting the detector", 1)
+        method.fit(features, class_ids(own), held_out)
+        finish(1)
+    examples = [
+        (joined(row.text)[:EXAMPLE_CHARS], encoder.labels[n] if 0 <= n < len(encoder.labels) else row.label)
+        for row, n in zip(kept[:_MAX_NEIGHBOURS], own.tolist(), strict=False)
     ]
-    names = [
-        encoder.labels[number] if 0 <= number < len(encoder.labels) else row.label
-        for row, number in zip(rows, own, strict=True)
-    ]
-    return predicted.new_tensor(own).unique(return_inverse=True)[1], names
+    return Neighbours().fit(features[:_MAX_NEIGHBOURS]), examples, len(classes)
 
 
 def _calibrate(
@@ -136,7 +180,7 @@ def _calibrate(
     held_out: bool,
     progress: Progress,
 ) -> Calibration:
-    advance = progress("Calibrating", len(normal.texts))
+    advance = progress("Calibrating", len(normal.rows))
     tables = []
     for features in encoder.stream(normal.texts):
         tables.append(measure(encoder, detector, features)[:, :3])
@@ -145,13 +189,27 @@ def _calibrate(
     first_row: dict[bytes, int] = {}
     repeats = [first_row.setdefault(digest(text), i) != i for i, text in enumerate(normal.texts)]
     counts = {"blank": normal.blank, "in_reference": normal.in_reference}
+    tolerance = _ROUNDING[encoder.precision] * float(np.subtract(*np.quantile(scores, [0.84, 0.16]))) / 2
+    _warn_of_ties(scores[~np.array(repeats)], rate, tolerance)
     return Calibration(
         rate,
         held_out,
-        _ROUNDING[encoder.precision] * float(np.subtract(*np.quantile(scores, [0.84, 0.16]))) / 2,
+        tolerance,
         counts,
         scores.copy(),
         confidences.copy(),
         predictions.astype(np.int32),
         np.array(repeats),
+        digest_table(first_row),
     )
+
+
+def _warn_of_ties(distinct_texts: NDArray[np.float32], rate: float, tolerance: float) -> None:
+    tied = distinct_texts >= distinct_texts.max() - tolerance
+    if tied.sum() > 2 and tied.mean() > rate:
+        log.warning(
+            "%.0f%% of the calibration texts share the highest score, so this detector may flag nothing at a "
+            "false-flag rate of %g. Choose another detector, or a higher rate.",
+            100 * tied.mean(),
+            rate,
+        )

@@ -32,6 +32,21 @@ def map_labels(found: Collection[str], names: Sequence[str]) -> dict[str, int]:
     )
 
 
+def output_numbers(labels: Sequence[str], names: Sequence[str]) -> list[int]:
+    """The logit that is right for each label, for judging the classifier's answers."""
+    unknown = InputError(
+        f"The labels {_some(sorted(set(labels)))} do not all say which of the model's outputs is right. "
+        f"Use its class names ({_some(names)}), or the numbers 0 to {len(names) - 1}."
+    )
+    try:
+        numbers = map_labels(set(labels), names)
+    except InputError:
+        raise unknown from None
+    if max(numbers.values()) >= len(names):
+        raise unknown
+    return [numbers[label] for label in labels]
+
+
 def _class_number(label: str, count: int) -> int:
     whole = re.fullmatch(r"(\d{1,9})([.,]0+)?", label)
     return int(whole[1]) if whole and int(whole[1]) < count else -1

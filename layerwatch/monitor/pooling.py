@@ -1,6 +1,7 @@
 """One forward pass that pools each layer as it is computed."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -52,6 +53,18 @@ class PooledPass:
         with torch.inference_mode(), sdpa_kernel(_ATTENTION):
             return self._forward(batch)
 
+    @contextmanager
+    def dropout(self) -> Iterator[None]:
+        """Drop units at random, as in training, but never whole layers."""
+        for module in self._network.modules():
+            if hasattr(module, "layerdrop"):
+                module.layerdrop = 0.0
+        self._network.train()
+        try:
+            yield
+        finally:
+            self._network.eval()
+
     def _forward(self, batch: Tensor) -> Features:
         ids, mask, types = batch
         inputs = {"input_ids": ids, "attention_mask": mask}
@@ -73,7 +86,7 @@ class PooledPass:
             for states in output.get("encoder_hidden_states") or output["hidden_states"]:
                 pool.add(states)
         logits = output["logits"].float() if self._has_head else mask.new_empty(len(mask), 0).float()
-        return Features(*pool.result(), logits)
+        return Features(*pool.result(), logits, mask.sum(1).float())
 
     def _agrees(self, batch: Tensor, expected: Features) -> bool:
         try:

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,20 @@ from layerwatch.errors import InputError
 from layerwatch.monitor import profile_folder
 from layerwatch.monitor.encoder import Encoder, Fingerprint
 from layerwatch.monitor.verdict import Neighbour, Verdict
+from layerwatch.monitor.voters import voters_for
 
+EXAMPLE_CHARS = 300  # of each reference text, kept to be shown as a neighbour
 # A model that overflows on a message has not seen its like, so the message is flagged.
 _OVERFLOW_SCORE = 1e6
+
+
+def digest_table(digests: Iterable[bytes]) -> NDArray[np.uint8]:
+    """(texts, 8), as a profile stores them."""
+    return np.frombuffer(b"".join(sorted(digests)), dtype=np.uint8).reshape(-1, 8).copy()
+
+
+def digest_set(table: NDArray[np.uint8]) -> set[bytes]:
+    return {row.tobytes() for row in table}
 
 
 @dataclass(frozen=True)
@@ -33,8 +45,8 @@ class Fit:
     detector: Detector
     neighbours: Neighbours
     examples: list[tuple[str, str | None]]  # text and label of each row that `neighbours` holds
-    digests: NDArray[np.uint8]  # (texts, 8): the whole reference, which must never calibrate
-    counts: dict[str, int]  # rows: fitted, pairs, standardising, blank, repeated, unsampled; and classes
+    digests: NDArray[np.uint8]  # of all that the detector learned from, which must never calibrate
+    counts: dict[str, int]  # rows: fitted, pairs, standardising, blank, repeated, unsampled, tuning; classes
 
 
 @dataclass(frozen=True)
@@ -49,9 +61,10 @@ class Calibration:
     confidences: NDArray[np.float32]
     predictions: NDArray[np.int32]
     repeats: NDArray[np.bool_]  # the text also stands in an earlier row
+    digests: NDArray[np.uint8] = field(default_factory=lambda: digest_table(()))  # a profile may lack them
 
 
-_CALIBRATION_ARRAYS = ("scores", "confidences", "predictions", "repeats")
+_CALIBRATION_ARRAYS = ("scores", "confidences", "predictions", "repeats", "digests")
 
 
 class Profile:
@@ -74,6 +87,11 @@ class Profile:
         return hashlib.sha256(json.dumps(settings).encode() + self.calibration.scores.tobytes()).hexdigest()[
             :12
         ]
+
+    @property
+    def members(self) -> Sequence[Encoder]:
+        """The other models of an ensemble."""
+        return self.encoder.voters.members if self.encoder.voters else ()
 
     def judge(self, features: Features) -> list[Verdict]:
         """One verdict a row."""
@@ -121,6 +139,10 @@ class Profile:
                 "max_tokens": encoder.max_tokens,
                 "fingerprint": asdict(encoder.fingerprint),
             },
+            "members": [
+                {"source": member.source, "fingerprint": asdict(member.fingerprint)}
+                for member in self.members
+            ],
             "detector": fit.detector_name,
             "reference": fit.counts,
             "calibration": {k: v for k, v in vars(calibration).items() if k not in _CALIBRATION_ARRAYS},
@@ -142,30 +164,29 @@ class Profile:
         folder: str | Path,
         *,
         model: str | Path | None = None,
+        members: Sequence[str | Path] = (),
         device: str = "auto",
         token_budget: int | None = None,
     ) -> "Profile":
-        """Read a profile and load its model. `model` says where that is, if it has moved."""
+        """Read a profile and load its model. `model` and `members` say where any that moved are now."""
         settings, parts = profile_folder.read(Path(folder))
         fitted_with = settings["model"]
         detector = new_detector(settings["detector"]).restore(parts["detector.safetensors"])
-        if model is None and (source := Path(fitted_with["source"])).is_absolute() and not source.is_dir():
-            raise InputError(
-                f"The profile {folder} was fitted with the model in {source}, which is not there. "
-                "Say where it is now with --model, or `model` in the config."
-            )
+        stored = settings.get("members", [])
+        if members and len(members) != len(stored):
+            raise InputError(f"The profile {folder} has {len(stored)} ensemble members, not {len(members)}.")
+        members = members or [_source(folder, member, "--member, or `members`") for member in stored]
         encoder = Encoder(
-            model or fitted_with["source"],
+            model or _source(folder, fitted_with, "--model, or `model`"),
             device=device,
             precision=fitted_with["precision"],
             max_tokens=fitted_with["max_tokens"],
             token_budget=token_budget,
         )
-        if mismatch := Fingerprint(**fitted_with["fingerprint"]).mismatch(encoder.fingerprint):
-            raise InputError(
-                f"The model {encoder.source} is not the one that the profile {folder} was fitted with: "
-                f"{mismatch}. Fit a new profile, or use the original model."
-            )
+        _check_same(folder, fitted_with, encoder)
+        encoder.voters = voters_for(settings["detector"], detector, encoder, members)
+        for described, member in zip(stored, encoder.voters.members if encoder.voters else (), strict=True):
+            _check_same(folder, described, member)
         fit = Fit(
             settings["detector"],
             detector.to(encoder.device),
@@ -178,13 +199,35 @@ class Profile:
         return cls(encoder, fit, Calibration(**settings["calibration"], **arrays))
 
 
+def has_members(folder: Path) -> bool:
+    """Whether the stored profile is an ensemble's."""
+    return bool(profile_folder.read_manifest(folder).get("members"))
+
+
+def _source(folder: str | Path, described: dict[str, Any], setting: str) -> str:
+    if (source := Path(described["source"])).is_absolute() and not source.is_dir():
+        raise InputError(
+            f"The profile {folder} was fitted with the model in {source}, which is not there. "
+            f"Say where it is now with {setting} in the config."
+        )
+    return str(described["source"])
+
+
+def _check_same(folder: str | Path, described: dict[str, Any], encoder: Encoder) -> None:
+    if mismatch := Fingerprint(**described["fingerprint"]).mismatch(encoder.fingerprint):
+        raise InputError(
+            f"The model {encoder.source} is not the one that the profile {folder} was fitted with: "
+            f"{mismatch}. Fit a new profile, or use the original model."
+        )
+
+
 def measure(encoder: Encoder, detector: Detector, features: Features) -> NDArray[np.float32]:
     """(n, 3 + L): score, confidence, predicted class and layer scores, in one copy from the device."""
     scores = detector.score(features)
     confidence, predicted = encoder.predict(features)
-    columns: list[Tensor] = [_finite(scores.total), confidence.nan_to_num(), predicted.float()]
-    return torch.column_stack([*columns, _finite(scores.layers)]).cpu().numpy()
+    columns: list[Tensor] = [finite(scores.total), confidence.nan_to_num(), predicted.float()]
+    return torch.column_stack([*columns, finite(scores.layers)]).cpu().numpy()
 
 
-def _finite(scores: Tensor) -> Tensor:
+def finite(scores: Tensor) -> Tensor:
     return scores.nan_to_num(_OVERFLOW_SCORE, _OVERFLOW_SCORE, _OVERFLOW_SCORE)

@@ -54,15 +54,15 @@ def write(folder: Path, settings: dict[str, Any], parts: dict[str, Any]) -> None
 def read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings and parts that `write` was given."""
     while True:
-        manifest = _read_manifest(folder)
+        manifest = read_manifest(folder)
         try:
             return manifest, {part: _read_part(folder, part, sha) for part, sha in manifest["files"].items()}
         except InputError:
-            if _read_manifest(folder) == manifest:  # otherwise it was replaced as we read
+            if read_manifest(folder) == manifest:  # otherwise it was replaced as we read
                 raise
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path) -> dict[str, Any]:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except OSError as error:

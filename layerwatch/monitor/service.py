@@ -62,6 +62,7 @@ class Service:
         profile = Profile.load(
             settings.profile,
             model=settings.model,
+            members=settings.members,
             device=settings.device,
             token_budget=settings.batch.token_budget,
         )

@@ -145,6 +145,7 @@ class Settings(Section):
     name: str = Field("layerwatch", min_length=1, max_length=200)
     profile: Path
     model: str | None = None
+    members: tuple[str, ...] = ()
     device: str = "auto"
     kafka: Kafka
     message: MessageSettings = MessageSettings()

@@ -4,7 +4,7 @@ import heapq
 import random
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layerwatch.connectors.files import Row
 from layerwatch.detectors.conformal import rows_needed
@@ -12,10 +12,12 @@ from layerwatch.errors import InputError
 from layerwatch.text import Text, digest
 
 MIN_REFERENCE = 30
-MAX_REFERENCE = 20_000
+MAX_REFERENCE = 20_000  # held in memory
+MAX_STREAMED = 200_000
 MAX_CALIBRATION = 50_000
 _MAX_HELD_OUT = 2_000
 _MAX_STANDARDISE = 1_000
+_MAX_TUNING = 5_000
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,14 @@ class Reference:
 
 @dataclass(frozen=True)
 class CalibrationTexts:
-    texts: list[Text]  # repeats stay, as they do in traffic
+    rows: list[Row]  # repeats stay, as they do in traffic
     blank: int = 0
     in_reference: int = 0
+    unsampled: int = 0
+
+    @property
+    def texts(self) -> list[Text]:
+        return [row.text for row in self.rows]
 
 
 def sample_reference(rows: Iterable[Row], limit: int) -> Reference:
@@ -55,12 +62,11 @@ def sample_reference(rows: Iterable[Row], limit: int) -> Reference:
     return Reference([row for _, row in sorted(sample)], digests, labels, blank, repeated)
 
 
-def sample_calibration(rows: Iterable[Row], reference: Collection[bytes], rate: float) -> CalibrationTexts:
-    """The rows that are not in the reference, where each would be scored against itself."""
-    texts: list[Text] = []
+def sample_unseen(rows: Iterable[Row], reference: Collection[bytes], limit: int) -> CalibrationTexts:
+    """At most `limit` rows that are not in the reference, where each would be scored against itself."""
+    sample: list[Row] = []
     blank = in_reference = usable = 0
-    needed = rows_needed(rate)
-    limit, chance = max(MAX_CALIBRATION, 2 * needed), random.Random(0)
+    chance = random.Random(0)
     for row in rows:
         if not row.text:
             blank += 1
@@ -69,16 +75,43 @@ def sample_calibration(rows: Iterable[Row], reference: Collection[bytes], rate: 
         else:
             usable += 1
             if usable <= limit:
-                texts.append(row.text)
+                sample.append(row)
             elif (place := chance.randrange(usable)) < limit:
-                texts[place] = row.text
-    if (distinct := len(set(map(digest, texts)))) < needed:
-        overlap = f", apart from {in_reference} that are in the reference" if in_reference else ""
+                sample[place] = row
+    return CalibrationTexts(sample, blank, in_reference, usable - len(sample))
+
+
+def sample_calibration(rows: Iterable[Row], reference: Collection[bytes], rate: float) -> CalibrationTexts:
+    normal = sample_unseen(rows, reference, max(MAX_CALIBRATION, 2 * rows_needed(rate)))
+    _check_enough(
+        normal,
+        rate,
+        f", apart from {normal.in_reference} that are in the reference" * bool(normal.in_reference),
+    )
+    return normal
+
+
+def split_tuning(rows: list[Row], share: float) -> tuple[list[Row], list[Row]]:
+    """A share of the distinct texts, for a detector to learn from; and the rows of all other texts."""
+    distinct = {digest(row.text): row for row in reversed(rows)}
+    chosen = sorted(distinct)[: min(int(len(distinct) * share), _MAX_TUNING)]
+    taken = set(chosen)
+    return [distinct[key] for key in chosen], [row for row in rows if digest(row.text) not in taken]
+
+
+def halve_calibration(normal: CalibrationTexts, rate: float) -> tuple[list[Row], CalibrationTexts]:
+    tuning, rest = split_tuning(normal.rows, 0.5)
+    normal = replace(normal, rows=rest)
+    _check_enough(normal, rate, f", apart from {len(tuning)} that this detector learns from")
+    return tuning, normal
+
+
+def _check_enough(normal: CalibrationTexts, rate: float, aside: str) -> None:
+    if (distinct := len(set(map(digest, normal.texts)))) < (needed := rows_needed(rate)):
         raise InputError(
             f"A false-flag rate of {rate:g} needs at least {needed} distinct calibration rows, "
-            f"but there are {distinct}{overlap}. Add normal texts, or raise --false-flag-rate."
+            f"but there are {distinct}{aside}. Add normal texts, or raise --false-flag-rate."
         )
-    return CalibrationTexts(texts, blank, in_reference)
 
 
 def split_reference(rows: list[Row], calibrate_at: float | None) -> tuple[list[Row], list[Row], list[Row]]:

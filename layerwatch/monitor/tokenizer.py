@@ -51,7 +51,6 @@ class Tokenizer:
     """A Hugging Face tokenizer, cutting at `max_tokens`."""
 
     def __init__(self, tokenizer: Any, max_tokens: int) -> None:
-        self.max_tokens = max_tokens
         self.uses_types: bool = "token_type_ids" in tokenizer.model_input_names
         self._tokenizer = tokenizer
         # Calling the Rust backend directly skips offsets and per-text Python objects.
@@ -59,9 +58,13 @@ class Tokenizer:
         self.digest = self._digest()
         self._stand_in = [tokenizer.unk_token_id or 0]
         self._singles_have_types = any(tokenizer("a").get("token_type_ids", ()))
-        if self._backend is not None:  # set last: any call of `tokenizer` resets these
+        self.cut_at(max_tokens)  # last, since any call of `tokenizer` resets the backend
+
+    def cut_at(self, max_tokens: int) -> None:
+        self.max_tokens = max_tokens
+        if self._backend is not None:
             self._backend.no_padding()
-            self._backend.enable_truncation(max_tokens, direction=tokenizer.truncation_side)
+            self._backend.enable_truncation(max_tokens, direction=self._tokenizer.truncation_side)
 
     def __call__(self, texts: Sequence[Text]) -> Tokens:
         trim = self._trim

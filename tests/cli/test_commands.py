@@ -7,7 +7,7 @@ import pytest
 
 import layerwatch
 from layerwatch.cli import logs
-from layerwatch.detectors.registry import DETECTORS
+from layerwatch.detectors import DEFAULT_DETECTOR
 from tests.support.models import CALIBRATION, FILMS, NORMAL, OTHERS, REFERENCE
 
 
@@ -29,7 +29,7 @@ def test_fit_calibrate_and_score_agree_with_the_python_api(cli, model, tmp_path)
     assert status == 0
     assert "understate false flags" in errors
     for fact in (
-        "fusion, fitted on 340 texts in 2 classes",
+        f"{DEFAULT_DETECTOR}, fitted on 340 texts in 2 classes",
         "1 blank reference rows",
         "5% of messages",
         "Caution",
@@ -98,12 +98,12 @@ def test_wrong_input_is_one_line_and_status_2(cli, model, profile_folder, tmp_pa
     assert not (tmp_path / "p").exists()
 
 
-def test_help_needs_no_torch_and_names_every_detector():
+def test_help_needs_no_torch_and_names_the_default_detector():
     script = "import sys; sys.modules['torch'] = None; from layerwatch.cli.app import main; main()"
     result = subprocess.run(
         [sys.executable, "-c", script, "fit", "--help"], capture_output=True, text=True, check=True
     )
-    assert all(name in result.stdout for name in DETECTORS)
+    assert DEFAULT_DETECTOR in result.stdout
 
 
 @pytest.mark.parametrize("form", ["text", "json"])

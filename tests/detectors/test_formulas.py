@@ -19,10 +19,7 @@ from layerwatch.detectors.layerwise import cross_fitted_traces
 from layerwatch.detectors.mahalanobis import Mahalanobis, ledoit_wolf
 from layerwatch.detectors.per_class import class_traces
 from layerwatch.detectors.wilson import wilson_interval
-
-
-def normal(seed, *shape):
-    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+from tests.support.numbers import normal
 
 
 def mahalanobis_oracle(states, classes, queries):
@@ -96,7 +93,7 @@ def test_fusion(logits):
     def unit(states):
         return states / states.norm(dim=2, keepdim=True)
 
-    mean, first, logit = (torch.cat([vars(held_out)[k], vars(queries)[k]]) for k in vars(queries))
+    mean, first, logit = list(vars(Features.join([held_out, queries])).values())[:3]
     by_layer = standardised(mahalanobis_oracle(unit(reference.mean), classes, unit(mean)).min(2))
     by_first = standardised(mahalanobis_oracle(reference.first[:, 1:], classes, first[:, 1:]).min(2))
     total = (

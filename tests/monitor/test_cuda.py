@@ -8,8 +8,7 @@ import torch
 
 import layerwatch
 from layerwatch import Encoder, Profile
-from layerwatch.detectors.registry import DETECTORS
-from tests.support.models import CALIBRATION, FILMS, NORMAL, OTHERS, REFERENCE, make_model
+from tests.support.models import EACH_KIND, FILMS, NORMAL, OTHERS, make_model
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
@@ -42,12 +41,10 @@ def test_graphs_of_many_shapes_do_not_disturb_each_other(model):
         torch.testing.assert_close(features.mean.cpu(), expected[rows], atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("detector", DETECTORS)
+@pytest.mark.parametrize("detector", [name for name in EACH_KIND if "dropout" not in name])
 @pytest.mark.parametrize(("fitted_on", "served_on"), [("cuda", "cpu"), ("cpu", "cuda")])
-def test_a_profile_moves_between_devices(model, tmp_path, detector, fitted_on, served_on):
-    fitted = layerwatch.fit(
-        model, REFERENCE, calibration=CALIBRATION, detector=detector, device=fitted_on, precision="fp32"
-    )
+def test_a_profile_moves_between_devices(fit_any, tmp_path, detector, fitted_on, served_on):
+    fitted = fit_any(detector, device=fitted_on, precision="fp32")
     fitted.save(tmp_path)
     texts = NORMAL + OTHERS
     np.testing.assert_allclose(

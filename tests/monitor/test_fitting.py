@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import layerwatch
 from layerwatch import InputError
 from layerwatch.connectors.files import Row
-from layerwatch.detectors.registry import DETECTORS
-from layerwatch.monitor import splits
+from layerwatch.detectors import DEFAULT_DETECTOR
+from layerwatch.monitor import fitting, splits
 from layerwatch.monitor.labels import map_labels
 from tests.support.models import CALIBRATION, FILMS, NORMAL, OTHERS, REFERENCE, STRANGE, make_model
 
@@ -20,7 +20,7 @@ def flagged_share(profile, texts):
     return np.mean([verdict.flagged for verdict in layerwatch.score(profile, texts)])
 
 
-@pytest.mark.parametrize("detector", DETECTORS)
+@pytest.mark.parametrize("detector", [DEFAULT_DETECTOR, "fusion", "cosine-irw", "mahalanobis-iforest"])
 def test_normal_text_is_flagged_at_the_stated_rate_and_other_text_more(model, detector):
     profile = layerwatch.fit(
         model, REFERENCE, calibration=CALIBRATION, detector=detector, false_flag_rate=0.1
@@ -99,6 +99,14 @@ def test_a_large_reference_is_sampled(model):
     assert (counts["fitted"] + counts["standardising"], counts["unsampled"]) == (300, 199_700)
 
 
+def test_past_the_neighbour_bank_the_reference_is_streamed(model, profile, monkeypatch):
+    monkeypatch.setattr(fitting, "_MAX_NEIGHBOURS", 100)
+    streamed = layerwatch.fit(model, REFERENCE, calibration=CALIBRATION, device="cpu")
+    assert streamed.fit.counts == profile.fit.counts
+    assert streamed.fit.examples == profile.fit.examples[:100]
+    np.testing.assert_allclose(streamed.calibration.scores, profile.calibration.scores, atol=5e-3)
+
+
 def test_calibrating_moves_the_threshold_but_no_score(profile):
     moved = layerwatch.calibrate(profile, OTHERS[:199], false_flag_rate=0.1)
     before, after = (layerwatch.score(p, OTHERS[:199]) for p in (profile, moved))
@@ -120,7 +128,7 @@ def test_calibrating_moves_the_threshold_but_no_score(profile):
         ),
         (REFERENCE, {"false_flag_rate": 5}, "must be a share"),
         (REFERENCE, {"false_flag_rate": math.nan}, "must be a share"),
-        (REFERENCE, {"detector": "magic"}, "Choose from: fusion"),
+        (REFERENCE, {"detector": "enrgy"}, "Did you mean energy?"),
         (REFERENCE, {"labels": [0, 1]}, "500 texts but 2 labels"),
         (REFERENCE, {"labels": ["good"] * 500}, "no class 'good'.*'negative', 'positive'"),
         ([7], {}, "must be a string"),

@@ -3,12 +3,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import layerwatch
 from layerwatch import InputError, Profile
-from layerwatch.detectors.registry import DETECTORS
+from layerwatch.detectors import DEFAULT_DETECTOR
 from layerwatch.monitor import profile_folder as storage
-from tests.support.models import CALIBRATION, OTHERS, REFERENCE, make_model, make_pinned_model, make_tokenizer
+from tests.support.models import EACH_KIND, OTHERS, make_model, make_pinned_model, make_tokenizer
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -19,18 +20,21 @@ def folder(profile_folder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("detector", "precision"), [*((name, "fp32") for name in DETECTORS), ("fusion", "bf16")]
+    ("detector", "precision"), [*((name, "fp32") for name in EACH_KIND), (DEFAULT_DETECTOR, "bf16")]
 )
-def test_a_saved_profile_gives_the_same_verdicts(model, tmp_path, detector, precision):
-    fitted = layerwatch.fit(model, REFERENCE, calibration=CALIBRATION, detector=detector, precision=precision)
+def test_a_saved_profile_gives_the_same_verdicts(fit_any, tmp_path, detector, precision):
+    fitted = fit_any(detector, precision=precision)
     fitted.save(tmp_path)
     loaded = Profile.load(tmp_path)
     assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
     assert (loaded.id, loaded.encoder.precision) == (fitted.id, precision)
-    assert layerwatch.score(loaded, OTHERS) == layerwatch.score(fitted, OTHERS)
+    torch.manual_seed(0)  # for dropout
+    expected = layerwatch.score(fitted, OTHERS)
+    torch.manual_seed(0)
+    assert layerwatch.score(loaded, OTHERS) == expected
 
 
-@pytest.mark.parametrize("detector", DETECTORS)
+@pytest.mark.parametrize("detector", sorted(path.name for path in FIXTURES.glob("profile-1/*/")))
 def test_a_format_1_profile_scores_as_it_did(detector, tmp_path):
     profile = Profile.load(FIXTURES / "profile-1" / detector, model=make_pinned_model(tmp_path))
     expected = json.loads((FIXTURES / "profile-1" / "verdicts.json").read_text())[detector]

@@ -60,6 +60,21 @@ def test_flags_and_broken_messages_reach_their_topics(topics, profile):
     assert (len(topics.raw(".review")), total(topics)) == (len(reviews), 320)
 
 
+@pytest.mark.parametrize(
+    "detector", ["irw-lof:pooling=first,logits=true", "ensemble-weighted", "dropout-mean"]
+)
+def test_any_detector_serves_from_its_folder(topics, fit_any, tmp_path, detector):
+    (fitted := fit_any(detector, false_flag_rate=0.2)).save(tmp_path)
+    ids = topics.send(TEXTS)
+    drain(topics.config(tmp_path), None)
+    reviews, expected = topics.read(".review"), flagged_ids(fitted, ids, TEXTS)
+    assert (total(topics), {len(review["layers"]) for review in reviews}) == (300, {3})
+    if "dropout" in detector:
+        assert len(reviews) == pytest.approx(len(expected), abs=30)
+    else:
+        assert {review["id"] for review in reviews} == expected
+
+
 def test_windows_are_the_same_in_any_batches_and_with_the_roles_apart(kafka, profile):
     results = []
     for size, roles in ((1, ["all"]), (7, ["scorer", "watcher"]), (64, ["all"])):

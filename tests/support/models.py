@@ -12,6 +12,7 @@ import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 import layerwatch
+from layerwatch.detectors import DEFAULT_DETECTOR
 
 _SAMPLE = Path(layerwatch.__file__).parent / "demo" / "sample"
 FILMS = (_SAMPLE / "film_reviews.txt").read_text(encoding="utf-8").splitlines()
@@ -21,6 +22,14 @@ random.Random(0).shuffle(OTHERS)
 REFERENCE, CALIBRATION, NORMAL = FILMS[:500], FILMS[500:850], FILMS[850:]
 # Random weights know nothing of topics, but do notice a text made of one rare token.
 STRANGE = [" ".join(digit * length) for digit in "0123456789" for length in (20, 30, 40, 50)]
+
+# One of each class of detector. The conformance suite covers every name and option.
+EACH_KIND = [
+    DEFAULT_DETECTOR,
+    *("fusion", "cosine-irw", "mahalanobis-iforest", "irw-lof:pooling=first,logits=true,scope=global"),
+    *("mahalanobis-median:covariance=class", "cosine-layer:layer=1", "cosine-pmean:power=3", "irw-logits"),
+    *("max-softmax", "temperature", "dropout-variance:passes=3", "ensemble-weighted", "calibrator"),
+]
 
 _BERT = {
     "hidden_size": 32,

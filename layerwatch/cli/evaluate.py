@@ -1,0 +1,138 @@
+"""`layerwatch evaluate`"""
+
+import json
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+from typer import Argument, Option
+
+from layerwatch.cli import options
+from layerwatch.cli.terminal import progress_bars
+from layerwatch.connectors.files import TextFile, open_texts
+from layerwatch.connectors.tables import Columns
+from layerwatch.errors import InputError
+from layerwatch.evaluation import tables
+from layerwatch.text import printable
+
+_COMPARING = "Comparing methods"
+_TOP = 10
+
+
+def evaluate(
+    folder: options.ProfileFolder,
+    known: Annotated[
+        Path, Option(help="Normal text that neither the model nor the profile has seen.", metavar="FILE")
+    ],
+    ood: Annotated[list[Path], Option(help="One or more files of OOD text.", metavar="FILE...")],
+    more_ood: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
+    report: Annotated[Path | None, Option(help="Write a page of charts.", metavar="FILE.html")] = None,
+    max_rows: Annotated[int, Option(help="Sample each file down to this.", min=30)] = 10_000,
+    compare: Annotated[
+        bool, Option("--compare", help="Rank all methods.", rich_help_panel=_COMPARING)
+    ] = False,
+    data: Annotated[
+        Path | None,
+        Option(help="Their reference; by default the profile's.", metavar="FILE", rich_help_panel=_COMPARING),
+    ] = None,
+    dropout: Annotated[
+        bool, Option("--dropout", help="Rank dropout too: ten more passes.", rich_help_panel=_COMPARING)
+    ] = False,
+    members: Annotated[
+        list[str] | None,
+        Option(
+            "--member",
+            help="Rank ensembles with this model too; or where the profile's own members have moved.",
+            metavar="NAME_OR_DIR",
+            rich_help_panel=_COMPARING,
+        ),
+    ] = None,
+    model: options.MovedModel = None,
+    device: options.Device = "auto",
+    text_column: options.TextColumn = "text",
+    pair_column: options.PairColumn = None,
+    label_column: options.LabelColumn = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Measure how well a profile tells OOD text from normal text."""
+    paths = list(dict.fromkeys([*ood, *(more_ood or ())]))
+    if (data or dropout) and not compare:
+        raise InputError("--data and --dropout serve a comparison. Add --compare.")
+    if report:
+        _check_report(report, [known, *paths, *([data] if data else [])])
+    labelled, plain = Columns(text_column, pair_column, label_column), Columns(text_column, pair_column)
+    with ExitStack() as stack:
+
+        def opened(path: Path, columns: Columns) -> TextFile:
+            return stack.enter_context(open_texts(path, columns, encoding))
+
+        normal, strange = opened(known, labelled), {str(path): opened(path, plain) for path in paths}
+        reference = opened(data, labelled) if data else None
+
+        from layerwatch.evaluation import quality
+        from layerwatch.evaluation.comparison import Compare
+        from layerwatch.monitor.profile import Profile, has_members
+
+        moved, rivals = (members or (), ()) if has_members(folder) or not compare else ((), members or ())
+        profile = Profile.load(folder, model=model, members=moved, device=device)
+        evaluation = quality.evaluate(
+            profile,
+            normal,
+            strange,
+            known_name=str(known),
+            compare=Compare(reference, dropout, rivals) if compare else None,
+            importance=report is not None,
+            max_rows=max_rows,
+            progress=stack.enter_context(progress_bars()),
+        )
+    if as_json:
+        print(json.dumps(evaluation.record, indent=1))
+    else:
+        _print(evaluation.record)
+    if report:
+        from layerwatch.evaluation.report import render
+
+        report.parent.mkdir(parents=True, exist_ok=True)
+        report.write_text(render(evaluation), encoding="utf-8")
+
+
+def _check_report(report: Path, inputs: list[Path]) -> None:
+    nearest = next(path for path in (report.absolute(), *report.absolute().parents) if path.exists())
+    if nearest.is_dir() == (nearest == report.absolute()) or not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write the report to {report}: name a file in a writable folder.")
+    if report.resolve() in {path.resolve() for path in inputs}:
+        raise InputError(f"The report would overwrite {report}, which is one of the inputs.")
+
+
+def _print(record: dict[str, Any]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 120
+    console.print(printable(f"Profile {record['profile']}: {record['detector']} on {record['model']}"))
+    console.print(tables.false_flags(record))
+    ranking = record["comparison"] and tables.ranking_table(record, _TOP)
+    for table in filter(None, (tables.separation_table(record), tables.confidence_table(record), ranking)):
+        console.print(f"\n{table.title}", style="bold")
+        console.print(table.caption)
+        console.print(_drawn(table))
+    for line in tables.skipped_lines(record):
+        console.print(printable(line))
+
+
+def _drawn(table: tables.Table) -> RichTable:
+    drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for place, name in enumerate(table.header):
+        drawn.add_column(name, justify="right" if place else "left", overflow="fold")
+    gap = "\n" if len(table.header) > 4 else " "
+    for place, row in enumerate(table.rows):
+        cells = (
+            Text.assemble(printable(c.text), (gap + c.interval if c.interval else "", "dim")) for c in row
+        )
+        drawn.add_row(*cells, style="bold" if place == table.marked else None)
+    return drawn

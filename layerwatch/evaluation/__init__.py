@@ -1,0 +1,1 @@
+"""How well a profile separates OOD text from normal text, and how the other methods would."""

@@ -1,0 +1,145 @@
+"""Measures a profile on known and OOD text."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerwatch.detectors.softmax import MaxSoftmax
+from layerwatch.detectors.wilson import wilson_interval
+from layerwatch.errors import InputError
+from layerwatch.evaluation.answers import Answers
+from layerwatch.evaluation.bootstrap import estimate
+from layerwatch.evaluation.comparison import Compare, Comparison
+from layerwatch.evaluation.importance import shapley_values
+from layerwatch.evaluation.samples import MAX_ROWS, Sample, Scored, labelled_rows, read_sample, score_sample
+from layerwatch.evaluation.separation import Separation
+from layerwatch.monitor.inputs import Progress, Texts, no_progress
+from layerwatch.monitor.profile import Profile, digest_set, finite
+from layerwatch.monitor.verdict import SCHEMA
+from layerwatch.text import digest
+
+log = logging.getLogger(__name__)
+
+_FEW_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    record: dict[str, Any]  # every figure, as `--json` prints them
+    known: Scored
+    ood: list[Scored]
+    answers: dict[str, Answers]  # by whose confidence: `classifier`, and `detector` if it has its own
+
+
+def evaluate(
+    profile: Profile,
+    known: Texts,
+    ood: Mapping[str, Texts],
+    *,
+    known_name: str = "The known set",
+    compare: Compare | None = None,
+    importance: bool = False,
+    max_rows: int = MAX_ROWS,
+    progress: Progress = no_progress,
+) -> Evaluation:
+    """How well the profile tells each set in `ood` from `known`: normal text that it has not seen.
+
+    `importance` adds each layer's Shapley value, and `compare` a ranking of all methods.
+    """
+    if not ood:
+        raise InputError("Give at least one set of OOD texts.")
+    samples = [
+        read_sample(name, texts, profile, max_rows) for name, texts in [(known_name, known), *ood.items()]
+    ]
+    comparison = compare and Comparison(compare, profile, samples, max_rows)
+    calibrated = digest_set(profile.calibration.digests)
+    fresh = np.array([digest(row.text) not in calibrated for row in samples[0].rows])
+    notes = _cautions(samples, int((~fresh).sum()))
+    try:
+        labels = dict(zip(*labelled_rows(samples[0], profile), strict=True))
+    except InputError as error:
+        labels = {}
+        notes.append(f"The known labels are not used. {error}")
+    for note in notes:
+        log.warning("%s", note)
+
+    normal, *strange = (score_sample(sample, profile, progress) for sample in samples)
+    answers = _answers(profile, normal, labels)
+    # A few of the calibration's texts recur in any normal traffic, and then belong in the rate.
+    flags = normal.flagged[fresh] if _reuses(int((~fresh).sum()), samples[0]) else normal.flagged
+    record = {
+        "schema": SCHEMA,
+        "profile": profile.id,
+        "model": profile.encoder.source,
+        "detector": profile.fit.detector_name,
+        "stated_false_flag_rate": profile.calibration.false_flag_rate,
+        "threshold": profile.conformal.threshold,
+        "known": _described(normal.sample) | _with_rate({"intervals": {}}, "false_flag_rate", flags),
+        "ood": [_against(profile, normal, each, importance) for each in strange],
+        "confidence": {whose: {"rows": len(labels), **estimate(each)} for whose, each in answers.items()},
+        "comparison": comparison and comparison.run(normal, labels, strange, progress),
+        "notes": notes,
+    }
+    return Evaluation(record, normal, strange, answers)
+
+
+def _reuses(calibration_rows: int, known: Sample) -> bool:
+    return calibration_rows > len(known.rows) / 10
+
+
+def _cautions(samples: list[Sample], calibration_rows: int) -> list[str]:
+    known, notes = samples[0], []
+    if _reuses(calibration_rows, known):
+        notes.append(
+            f"{calibration_rows:,} of the {len(known.rows):,} known rows set the profile's threshold, "
+            "so they cannot test it. The false-flag rate leaves them out."
+        )
+    normal = {digest(row.text) for row in known.rows}
+    for sample in samples:
+        if count := sample.left_out["in_reference"]:
+            notes.append(f"{sample.name}: {count:,} rows are left out, as the profile was fitted on them.")
+        if len(sample.rows) < _FEW_ROWS:
+            notes.append(f"{sample.name}: with {len(sample.rows)} rows, even the intervals are unreliable.")
+        if sample is not known and (shared := sum(digest(row.text) in normal for row in sample.rows)):
+            notes.append(f"{sample.name}: {shared:,} rows are also among the known ones.")
+    return notes
+
+
+def _described(sample: Sample) -> dict[str, Any]:
+    return {"name": sample.name, "rows": len(sample.rows), "left_out": sample.left_out}
+
+
+def _with_rate(measures: dict[str, Any], name: str, flags: NDArray[np.bool_]) -> dict[str, Any]:
+    """Wilson's interval, since a bootstrap of no flags at all would claim certainty."""
+    if not len(flags):
+        return {name: None, **measures}
+    interval = list(wilson_interval(int(flags.sum()), len(flags)))
+    return {name: float(flags.mean()), **measures, "intervals": measures["intervals"] | {name: interval}}
+
+
+def _against(profile: Profile, known: Scored, ood: Scored, importance: bool) -> dict[str, Any]:
+    measures = _with_rate(estimate(Separation.of(known.scores, ood.scores)), "recall", ood.flagged)
+    measures["auroc_by_layer"] = [each.auroc for each in map(Separation.of, known.layers.T, ood.layers.T)]
+    if importance:
+        detector = profile.fit.detector
+        measures["importance"] = shapley_values(
+            lambda rows: finite(detector.score(rows).total), known.features, ood.features
+        )
+    return _described(ood.sample) | measures
+
+
+def _answers(profile: Profile, known: Scored, labels: dict[int, int]) -> dict[str, Answers]:
+    if not labels:
+        return {}
+    detector, opinions = profile.fit.detector, {"classifier": known.features.logits}
+    if isinstance(detector, MaxSoftmax) and type(detector) is not MaxSoftmax:
+        opinions["detector"] = detector.log_probabilities(known.features)
+    places, right = list(labels), np.array(list(labels.values()))
+    return {
+        whose: Answers.of(logits[places].double().log_softmax(1).cpu().numpy(), right, known.scores[places])
+        for whose, logits in opinions.items()
+    }

@@ -1,0 +1,63 @@
+"""The rows that a profile is evaluated on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerwatch.connectors.files import Row
+from layerwatch.detectors.base import Features
+from layerwatch.errors import InputError
+from layerwatch.evaluation.separation import Array
+from layerwatch.monitor.inputs import Progress, Texts, as_rows
+from layerwatch.monitor.labels import output_numbers
+from layerwatch.monitor.profile import Profile, digest_set, measure
+from layerwatch.monitor.splits import sample_unseen
+from layerwatch.text import printable
+
+MAX_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    rows: list[Row]
+    left_out: dict[str, int]  # blank, in_reference, unsampled
+
+
+def read_sample(name: str, texts: Texts, profile: Profile, limit: int) -> Sample:
+    unseen = sample_unseen(as_rows(texts), digest_set(profile.fit.digests), limit)
+    if not unseen.rows:
+        seen = f": all {unseen.in_reference} are texts that the profile was fitted on" * bool(
+            unseen.in_reference
+        )
+        raise InputError(f"{name} has no text to evaluate{seen}.")
+    left_out = {"blank": unseen.blank, "in_reference": unseen.in_reference, "unsampled": unseen.unsampled}
+    return Sample(name, unseen.rows, left_out)
+
+
+@dataclass(frozen=True)
+class Scored:
+    sample: Sample
+    features: Features
+    scores: Array
+    layers: Array  # (n, L)
+    flagged: NDArray[np.bool_]
+
+
+def score_sample(sample: Sample, profile: Profile, progress: Progress) -> Scored:
+    encoder, texts = profile.encoder, [row.text for row in sample.rows]
+    features = encoder.encode_all(texts, progress(f"Encoding {printable(sample.name)}", len(texts)))
+    chunks = [measure(encoder, profile.fit.detector, chunk) for chunk in features.split(encoder.chunk)]
+    table = np.concatenate(chunks).astype(np.float64)
+    flagged = profile.conformal.p_values(table[:, 0]) <= profile.conformal.false_flag_rate
+    return Scored(sample, features, table[:, 0], table[:, 3:], flagged)
+
+
+def labelled_rows(known: Sample, profile: Profile) -> tuple[list[int], list[int]]:
+    """The places of the rows that have a label, and the right output for each."""
+    encoder = profile.encoder
+    places = [place for place, row in enumerate(known.rows) if row.label is not None]
+    if not places or len(encoder.labels) < 2 or encoder.multi_label:
+        return [], []
+    return places, output_numbers([str(known.rows[place].label) for place in places], encoder.labels)

@@ -1,0 +1,67 @@
+"""What a supervised detector learns from beside the reference: unseen rows with labels, or OOD examples."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from layerwatch.connectors.files import Row
+from layerwatch.detectors.base import Detector, Supervised
+from layerwatch.errors import InputError
+from layerwatch.monitor import splits
+from layerwatch.monitor.encoder import Encoder
+from layerwatch.monitor.inputs import Progress, Texts, as_rows
+from layerwatch.monitor.labels import output_numbers
+from layerwatch.monitor.reference import encode_rows
+from layerwatch.text import digest
+
+_MAX_OOD_EXAMPLES = 5_000
+
+
+@dataclass(frozen=True)
+class Lesson:
+    detector: Supervised
+    rows: list[Row]  # normal; all labelled unless there are `ood` ones
+    ood: list[Row]
+
+    @property
+    def digests(self) -> set[bytes]:
+        return {digest(row.text) for row in self.rows + self.ood}
+
+    def labels(self, encoder: Encoder) -> Tensor | None:
+        if self.ood:
+            return None
+        if len(encoder.labels) < 2:
+            raise InputError(
+                f"The model {encoder.source} predicts no class, so it makes no errors to learn from."
+            )
+        numbers = output_numbers([str(row.label) for row in self.rows], encoder.labels)
+        return torch.tensor(numbers, device=encoder.device)
+
+    def teach(self, encoder: Encoder, progress: Progress) -> None:
+        advance = progress("Tuning the detector", len(self.rows) + len(self.ood))
+        unseen = encode_rows(encoder, self.rows, advance)
+        self.detector.tune(
+            unseen, self.labels(encoder), encode_rows(encoder, self.ood, advance) if self.ood else None
+        )
+
+
+def plan_lesson(
+    name: str, detector: Detector, normal: splits.CalibrationTexts, ood: Texts | None, rate: float
+) -> tuple[Lesson | None, splits.CalibrationTexts]:
+    """The lesson, if the detector takes one, and the rows that are left to calibrate on."""
+    if ood is not None and not (isinstance(detector, Supervised) and detector.takes_ood):
+        raise InputError(f"The detector {name} has no use for --ood-examples; `calibrator` has.")
+    if not isinstance(detector, Supervised):
+        return None, normal
+    rows, normal = splits.halve_calibration(normal, rate)
+    if ood is not None:
+        if not (examples := splits.sample_reference(as_rows(ood), _MAX_OOD_EXAMPLES).rows):
+            raise InputError("The OOD examples hold no text.")
+        return Lesson(detector, rows, examples), normal
+    if not (labelled := [row for row in rows if row.label is not None]):
+        raise InputError(
+            f"The detector {name} learns from the classifier's errors, so the calibration rows need labels."
+            + " Or give it --ood-examples." * detector.takes_ood
+        )
+    return Lesson(detector, labelled, []), normal
