@@ -1,0 +1,1 @@
+"""Detection quality of every method, on fine-tuned classifiers."""

@@ -1,0 +1,76 @@
+"""Classifiers and features, each made once. An interrupted run loses only the step it was in."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import transformers
+from torch import Tensor
+
+from benchmarks.quality.finetune import finetune
+from benchmarks.quality.tasks import MAX_TOKENS, Task
+from layerwatch.detectors.base import Features
+from layerwatch.monitor.encoder import Encoder
+
+HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "layerwatch" / "quality"
+
+
+class Prepared:
+    """A task's files. The folder is named after all that they depend on, so none can be stale."""
+
+    def __init__(self, task: Task, home: Path = HOME) -> None:
+        self.task = task
+        self.rows = task.rows()
+        key = hashlib.sha256(repr((task.base, task.epochs, MAX_TOKENS, self.rows)).encode()).hexdigest()
+        self.folder = home / f"{task.name}-{key[:8]}"
+
+    def classifier(self, seed: int = 0) -> str:
+        if not self.task.epochs:
+            return self.task.base
+        training = self.rows["reference"] + self.rows["standardising"]
+        made = self.once(
+            f"model-{seed}", lambda to: finetune(self.task.base, training, self.task.epochs, to, seed)
+        )
+        return str(made)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.classifier(), precision="fp32", max_tokens=MAX_TOKENS)
+
+    def features(self, part: str) -> Features:
+        def encode(to: Path) -> None:
+            features = self.encoder.encode_all([row.text for row in self.rows[part]], lambda done: None)
+            safetensors.torch.save_file(vars(features), to)
+
+        return Features(
+            **safetensors.torch.load_file(self.once(f"{part.replace('/', '-')}.safetensors", encode))
+        )
+
+    @cached_property
+    def labels(self) -> list[str]:
+        names = transformers.AutoConfig.from_pretrained(self.classifier()).id2label
+        return [names[i] for i in range(len(names))]
+
+    def array(self, name: str, compute: Callable[[], Tensor]) -> np.ndarray:
+        def save(to: Path) -> None:
+            safetensors.torch.save_file({"values": compute().contiguous()}, to)
+
+        return safetensors.torch.load_file(self.once(f"{name}.safetensors", save))["values"].clone().numpy()
+
+    def scores(self, detector: str, compute: Callable[[], Tensor]) -> np.ndarray:
+        """A detector's name keeps its meaning, so its scores can be kept too."""
+        return self.array(f"scores/{detector}", compute)
+
+    def once(self, name: str, make: Callable[[Path], None]) -> Path:
+        path = self.folder / name
+        if not path.exists():
+            print(f"{self.task.name}: making {name}", file=sys.stderr, flush=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            make(partial := path.with_name(f"{path.name}.partial"))
+            partial.rename(path)
+        return path
