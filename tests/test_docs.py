@@ -3,11 +3,15 @@ from pathlib import Path
 
 import yaml
 
+import layerwatch
 from layerwatch.cli.grafana import DASHBOARDS
+from layerwatch.connectors.files import Row
+from layerwatch.detectors.paper import AGGREGATIONS, PAIRINGS, SCORES
+from layerwatch.detectors.registry import DETECTORS
 from layerwatch.monitor.decoding import CAUSES
 from layerwatch.monitor.metrics import Metrics, ScorerMetrics, WatcherMetrics
 from layerwatch.monitor.windows import Window
-from tests.support.models import CALIBRATION, NORMAL, REFERENCE
+from tests.support.models import CALIBRATION, NORMAL, OTHERS, REFERENCE
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -44,6 +48,28 @@ def test_the_tables_list_exactly_what_the_code_has():
     assert set(re.findall(r"`(Layerwatch\w+)`", page("operations"))) == {
         rule["alert"] for rule in group["rules"]
     }
+
+
+def test_the_evaluation_page_runs_and_lists_the_measures(profile, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    known = [Row(text, str(len(text) % 2)) for text in NORMAL]
+    names = {
+        "layerwatch": layerwatch,
+        "Path": Path,
+        "profile": profile,
+        "known_texts": known,
+        "ood_texts": OTHERS,
+    }
+    exec(re.search(r"```python\n(.*?)```", page("evaluation"), re.DOTALL)[1], names)
+    record = names["evaluation"].record
+    given = {*record["known"], *record["ood"][0], *record["confidence"]["classifier"]}
+    assert first_cells(page("evaluation")) == given - {"name", "rows", "left_out", "intervals"}
+    assert "Reliability diagram" in Path("report.html").read_text(encoding="utf-8")
+
+
+def test_every_detector_is_documented():
+    named = set(re.findall("`(.*?)`", page("detectors")))
+    assert {*SCORES, *AGGREGATIONS, *(DETECTORS.keys() - PAIRINGS.keys())} <= named
 
 
 def test_the_python_example_runs(model, tmp_path, monkeypatch, capsys):

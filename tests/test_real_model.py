@@ -1,34 +1,52 @@
-"""The published SST-2 classifier on real text."""
+"""The default detector on real classifiers and real text. Both tasks are development tasks.
+
+The floors lie a little under what it measures, so that losing any of its strengths fails a test.
+"""
 
 import math
 
-import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
 import layerwatch
-from layerwatch.connectors.files import read_rows
-from layerwatch.connectors.tables import Columns
+from benchmarks.common import SST2_MODEL, rows
+from benchmarks.quality.finetune import finetune
+from benchmarks.quality.tasks import FAR_SETS, MAX_TOKENS, SMALL, Task
 from tests.support import needs
 
-MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
-
-def test_sst2_is_flagged_at_the_stated_rate_and_banking_far_more():
-    train, test, banking = (
-        list(read_rows(needs.data(f"{name}.jsonl.gz"), Columns()))
-        for name in ("sst2/train", "sst2/test", "banking77/test")
-    )
+def require(model, *sets):
+    for name in sets:
+        needs.data(name)
     try:
-        hf_hub_download(MODEL, "config.json")
+        hf_hub_download(model, "config.json")
     except OSError:
-        needs.lacking(f"the model {MODEL}")
-    profile = layerwatch.fit(MODEL, train[:1000], calibration=test[:400])
-    normal, strange = layerwatch.score(profile, test[400:800]), layerwatch.score(profile, banking[:200])
-    error = math.sqrt(0.05 * 0.95 * 2 / 400)
-    assert np.mean([v.flagged for v in normal]) == pytest.approx(0.05, abs=3 * error)
-    assert np.mean([v.flagged for v in strange]) > 0.25
-    assert (
-        np.mean([v.prediction.lower() == row.label for v, row in zip(normal, test[400:], strict=False)])
-        > 0.85
+        needs.lacking(f"the model {model}")
+
+
+def test_far_text_short_and_long_against_the_published_sst2_classifier():
+    require(SST2_MODEL, "sst2", "banking77", "20ng")
+    test, long = rows("sst2/test"), [row for row in rows("20ng/train") if len(row.text) > 600]
+    profile = layerwatch.fit(
+        SST2_MODEL, rows("sst2/train")[:1000], calibration=test[:400], max_tokens=MAX_TOKENS
     )
+    record = layerwatch.evaluate(
+        profile, test[400:800], {"short": rows("banking77/train")[:200], "long": long[:60]}
+    ).record
+    error = math.sqrt(0.05 * 0.95 * 2 / 400)
+    assert record["known"]["false_flag_rate"] == pytest.approx(0.05, abs=3 * error)
+    assert record["confidence"]["classifier"]["accuracy"] > 0.85
+    short, long = record["ood"]
+    assert short["auroc"] > 0.965
+    assert long["auroc"] > 0.96
+
+
+def test_withheld_intents_against_a_fine_tuned_classifier(tmp_path):
+    require(SMALL, *FAR_SETS["en"].split())
+    task = Task("banking77", SMALL, 1200, 4, development=True, withheld=27)
+    parts = task.rows()
+    training = parts["reference"] + parts["standardising"]
+    finetune(task.base, training, task.epochs, tmp_path)
+    profile = layerwatch.fit(tmp_path, training, calibration=parts["calibration"])
+    record = layerwatch.evaluate(profile, parts["known"], {"near": parts["near"]}).record
+    assert record["ood"][0]["auroc"] > 0.845

@@ -21,7 +21,7 @@ HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "layer
 
 
 class Prepared:
-    """A task's files. The folder is named after all that they depend on, so none can be stale."""
+    """A task's files. The folder is named after its rows and base model; remove it if fine-tuning changes."""
 
     def __init__(self, task: Task, home: Path = HOME) -> None:
         self.task = task

@@ -32,10 +32,9 @@ Pairs = dict[str, Separation]  # by `near` or `far/SET`
 
 
 def published() -> list[str]:
-    """Those that need one pass of one model. Forests, the slowest, are not also run with the logits."""
+    """Those that need one pass of one model."""
     methods = (name for name in DETECTORS if name not in (*OURS, *VOTING) and not name.endswith("-layer"))
-    names = (name for method in methods for name in variants(method))
-    return [name for name in names if not ("iforest" in name and "logits=true" in name)]
+    return [name for method in methods for name in variants(method)]
 
 
 @dataclass
@@ -123,7 +122,10 @@ class Protocol:
         found = {name: self._pairs(scores, fewer) for name, scores in ours.items()}
         for kind, voters in makers.items():
             torch.manual_seed(0)
-            votes = prepared.array(f"{kind}-votes", lambda voters=voters: voters()(texts, queries.logits))
+            votes = prepared.array(
+                f"{kind}-votes",
+                lambda voters=voters: voters()(texts, queries.logits.to(prepared.encoder.device)),
+            )
             voted = replace(queries, votes=torch.from_numpy(votes))
             trial = Trial(self._reference, self._classes, self._held_out, voted)
             labelled = voted[: len(fewer["calibration"])], self._labels("calibration")

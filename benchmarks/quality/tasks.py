@@ -29,7 +29,7 @@ _TOPICS = {
     "emotion": {"feelings"},
     "go-emotions": {"feelings"},
 }
-_FAR_SETS = {
+FAR_SETS = {
     "en": "clinc150 hwu64 trec banking77 sst2 imdb emotion go-emotions 20ng rte snli",
     "fr": "fr-tweet-sentiment fr-xnli fr-pawsx fr-xstance",
     "de": "de-tweet-sentiment de-xnli de-pawsx de-xstance",
@@ -50,7 +50,7 @@ class Task:
 
     @property
     def language(self) -> str:
-        return prefix if (prefix := self.name.partition("-")[0]) in _FAR_SETS else "en"
+        return prefix if (prefix := self.name.partition("-")[0]) in FAR_SETS else "en"
 
     def rows(self) -> dict[str, list[Row]]:
         """Under `reference`, `standardising`, `calibration`, `known`, `near` and `far/SET`."""
@@ -74,7 +74,7 @@ class Task:
             "near": unseen(near)[:_NEAR_ROWS],
         }
         pairs = isinstance(train[0].text, tuple)
-        for other in _FAR_SETS[self.language].split():
+        for other in FAR_SETS[self.language].split():
             if other != self.name and not _TOPICS.get(other, set()) & _TOPICS.get(self.name, set()):
                 found[f"far/{other}"] = unseen(self._foreign(other, pairs))
         return {part: some for part, some in found.items() if some}
@@ -82,7 +82,7 @@ class Task:
     def _foreign(self, name: str, pairs: bool) -> list[Row]:
         """Rows in the form that the classifier takes, so that the form alone gives none away."""
         every = rows(f"{name}/train")
-        # From opposite ends, so that no row that is reported on was seen in development.
+        # From opposite ends, so that development never scores a row that is reported on.
         some = every[:_FAR_ROWS] if self.development else every[-_FAR_ROWS:]
         if pairs:
             return [row for row in some if isinstance(row.text, tuple)]

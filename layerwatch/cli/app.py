@@ -26,7 +26,7 @@ for command in (
     detectors.detectors,
     run.run,
 ):
-    app.command()(command)
+    app.command(cls=evaluate.ManyOod if command is evaluate.evaluate else None)(command)
 app.add_typer(grafana.app, name="grafana")
 
 

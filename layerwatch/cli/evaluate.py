@@ -10,7 +10,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
-from typer import Argument, Option
+from typer import Option
+from typer.core import TyperCommand
 
 from layerwatch.cli import options
 from layerwatch.cli.terminal import progress_bars
@@ -24,13 +25,24 @@ _COMPARING = "Comparing methods"
 _TOP = 10
 
 
+class ManyOod(TyperCommand):
+    """Reads `--ood a b` as `--ood a --ood b`, since an option can only be repeated."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spelled: list[str] = []
+        for argument in args:
+            if spelled[-2:-1] == ["--ood"] and not argument.startswith("-"):
+                spelled.append("--ood")
+            spelled += argument.split("=", 1) if argument.startswith("--ood=") else [argument]
+        return super().parse_args(ctx, spelled)
+
+
 def evaluate(
     folder: options.ProfileFolder,
     known: Annotated[
         Path, Option(help="Normal text that neither the model nor the profile has seen.", metavar="FILE")
     ],
     ood: Annotated[list[Path], Option(help="One or more files of OOD text.", metavar="FILE...")],
-    more_ood: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None,
     as_json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
     report: Annotated[Path | None, Option(help="Write a page of charts.", metavar="FILE.html")] = None,
     max_rows: Annotated[int, Option(help="Sample each file down to this.", min=30)] = 10_000,
@@ -61,7 +73,7 @@ def evaluate(
     encoding: options.Encoding = None,
 ) -> None:
     """Measure how well a profile tells OOD text from normal text."""
-    paths = list(dict.fromkeys([*ood, *(more_ood or ())]))
+    paths = list(dict.fromkeys(ood))
     if (data or dropout) and not compare:
         raise InputError("--data and --dropout serve a comparison. Add --compare.")
     if report:

@@ -63,7 +63,7 @@ def print_summary(profile: "Profile", folder: Path) -> None:
         "Detector": f"{profile.fit.detector_name}, fitted on {counts['fitted']:,} texts in "
         f"{counts['classes']} class{'es' * (counts['classes'] != 1)}, "
         f"standardised on {counts['standardising']:,} more"
-        + (f", tuned on {counts['tuning']:,} of the calibration texts" if "tuning" in counts else ""),
+        + (f", tuned on {counts['tuning']:,} of the calibration rows" if "tuning" in counts else ""),
         **({"Members": ", ".join(member.source for member in profile.members)} if profile.members else {}),
         "Left out": ", ".join(left_out) or "nothing",
         "Threshold": f"{profile.conformal.threshold:.4g}, from {len(calibration.scores):,} rows {source}",

@@ -114,6 +114,9 @@ class Detector(Learner, ABC):
     needs_members = False  # `Features.votes` from an ensemble
     dropout_passes = 0  # `Features.votes` from this many passes
 
+    def check(self, sample: Features) -> None:
+        """Refuse a model whose features it cannot use, before the reference is encoded."""
+
     @abstractmethod
     def fit(self, reference: Features, classes: Tensor, held_out: Features) -> Self:
         """Learn from the reference. `held_out` are other normal rows, for standardising.

@@ -1,4 +1,4 @@
-"""Mahalanobis distance with a covariance for each class, as Darrin et al. (2024) write it."""
+"""Mahalanobis distance with a covariance for each class (Darrin et al., 2024)."""
 
 from typing import Self
 

@@ -42,18 +42,13 @@ class IsolationForest(Aggregator):
         self.seed = seed
 
     def fit(self, traces: Tensor, classes: Tensor, n_classes: int) -> Self:
-        from sklearn import ensemble  # slow to import, and scoring does not need it
-
-        roots, tables, size = [], [], 0
+        chance, roots, tables, size = np.random.RandomState(self.seed), [], [], 0
         for group in class_traces(traces, classes, n_classes, self.max_traces, self.seed):
             rows = min(_TREE_ROWS, len(group))
-            forest = ensemble.IsolationForest(
-                n_estimators=self.n_trees, max_samples=rows, random_state=self.seed
-            ).fit(group.cpu().numpy())
-            for estimator in forest.estimators_:
+            for tree in grow_trees(group.cpu().numpy(), rows, self.n_trees, chance):
                 roots.append(size)
-                tables.append(_node_table(estimator.tree_, size, rows))
-                size += estimator.tree_.node_count
+                tables.append(_node_table(tree, size, rows))
+                size += tree.node_count
         columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
         columns["roots"] = np.reshape(roots, (n_classes, self.n_trees))
         self.learn(**{name: torch.from_numpy(column).to(traces.device) for name, column in columns.items()})
@@ -61,11 +56,30 @@ class IsolationForest(Aggregator):
 
     def score(self, layer_scores: Tensor) -> Tensor:
         traces = layer_scores.mT  # (n, C, L)
-        node = self.roots.expand(len(traces), -1, -1)
+        shape, branches = (len(traces), *self.roots.shape), self.branches.flatten()
+        node = self.roots.expand(shape).flatten()
         for _ in range(_MAX_DEPTH):
-            right = traces.gather(2, self.layer[node]) > self.threshold[node]
-            node = self.branches[node, right.long()]
-        return torch.exp2(-self.path[node].mean(2)).amin(1)
+            tested = traces.gather(2, self.layer.index_select(0, node).view(shape)).flatten()
+            node = branches.index_select(0, 2 * node + (tested > self.threshold.index_select(0, node)))
+        return torch.exp2(-self.path.index_select(0, node).view(shape).mean(2)).amin(1)
+
+
+def grow_trees(
+    points: NDArray[np.float32], rows: int, count: int, chance: np.random.RandomState
+) -> list[Any]:
+    """Random trees, as scikit-learn's own forest grows them, without the checks that make it slow."""
+    import sklearn.tree  # slow to import, and scoring does not need it
+
+    grower = sklearn.tree.ExtraTreeRegressor(
+        max_features=1, max_depth=math.ceil(math.log2(max(rows, 2))), random_state=chance
+    )
+    with sklearn.config_context(skip_parameter_validation=True):
+        return [
+            grower.fit(
+                points[chance.permutation(len(points))[:rows]], np.arange(rows), check_input=False
+            ).tree_
+            for _ in range(count)
+        ]
 
 
 def _node_table(tree: Any, offset: int, rows: int) -> dict[str, NDArray[Any]]:

@@ -1,6 +1,6 @@
 """The method of Darrin et al. (2024): score every layer against every class, then aggregate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import torch
@@ -9,8 +9,10 @@ from torch.nn.functional import pad
 
 from layerwatch.detectors.base import Aggregator, Detector, Features, LayerScore, Scores
 from layerwatch.detectors.standardise import Standardiser
+from layerwatch.errors import InputError
 
 CHUNK = 512  # rows scored at once, which bounds the (rows, reference) matrices
+_MAX_GLOBAL = 4096  # scores in one trace; a covariance grows with its square
 
 # Each gives (n, layers, width). The first token's embedding is the same in every text, so it is left out.
 STATES: dict[str, Callable[[Features], Tensor]] = {
@@ -31,6 +33,19 @@ class CrossFitted(NamedTuple):
 
 
 def cross_fit(layer_score: LayerScore, states: Tensor, classes: Tensor, folds: int = 5) -> CrossFitted:
+    return CrossFitted(*map(torch.cat, zip(*_crossed(layer_score, states, classes, folds), strict=True)))
+
+
+def cross_fitted_traces(
+    layer_score: LayerScore, states: Tensor, classes: Tensor, folds: int = 5
+) -> tuple[Tensor, Tensor]:
+    """The traces and classes of `cross_fit`, without holding the scores against other classes."""
+    chunks = [(chunk.traces, chunk.classes) for chunk in _crossed(layer_score, states, classes, folds)]
+    traces, owners = map(torch.cat, zip(*chunks, strict=True))
+    return traces, owners
+
+
+def _crossed(layer_score: LayerScore, states: Tensor, classes: Tensor, folds: int) -> Iterator[CrossFitted]:
     """Scored against a reference that holds it, every row would look perfectly normal.
 
     The only row of a class has nothing else to be compared with, so it gets no scores.
@@ -38,21 +53,10 @@ def cross_fit(layer_score: LayerScore, states: Tensor, classes: Tensor, folds: i
     fold = torch.empty_like(classes)
     fold[classes.argsort(stable=True)] = torch.arange(len(classes), device=classes.device) % folds
     fold[torch.bincount(classes)[classes] == 1] = -1
-    scores, owners = [], []
     for k in fold[fold >= 0].unique():
-        scores.append(
-            in_chunks(layer_score.fit(states[fold != k], classes[fold != k]).score, states[fold == k])
-        )
-        owners.append(classes[fold == k])
-    return CrossFitted(torch.cat(scores), torch.cat(owners))
-
-
-def cross_fitted_traces(
-    layer_score: LayerScore, states: Tensor, classes: Tensor, folds: int = 5
-) -> tuple[Tensor, Tensor]:
-    """Each row's scores (m, L) against its own class, from a fit without it; and its class (m,)."""
-    fitted = cross_fit(layer_score, states, classes, folds)
-    return fitted.traces, fitted.classes
+        layer_score.fit(states[fold != k], classes[fold != k])
+        for rows in (fold == k).nonzero().flatten().split(CHUNK):
+            yield CrossFitted(layer_score.score(states[rows]), classes[rows])
 
 
 def fit_classes(classes: Tensor) -> Tensor:
@@ -95,12 +99,15 @@ class LayerWise(Detector):
 
     def fit(self, reference: Features, classes: Tensor, held_out: Features) -> Self:
         classes = fit_classes(classes)
-        if self.aggregator.needs_reference:
-            self.fit_aggregator(
-                [cross_fit(s, STATES[k](reference), classes) for k, s in self.sources.items()]
-            )
-        for states, score in self.sources.items():
-            score.fit(STATES[states](reference), classes)
+        sources = [(score, STATES[states](reference), classes) for states, score in self.sources.items()]
+        if not self.per_class:
+            _check_width(sum(states.shape[1] for _, states, _ in sources), int(classes.max()) + 1)
+            self.fit_aggregator([cross_fit(*source) for source in sources])
+        elif self.aggregator.needs_reference:
+            traces, owners = zip(*(cross_fitted_traces(*source) for source in sources), strict=True)
+            self.aggregator.fit(torch.cat(traces, dim=1), owners[0], int(classes.max()) + 1)
+        for score, states, _ in sources:
+            score.fit(states, classes)
         self.layers.fit(in_chunks(self.layer_score.score, STATES[self.pooling](held_out)).amin(2))
         return self
 
@@ -109,6 +116,7 @@ class LayerWise(Detector):
         if self.per_class:
             self.aggregator.fit(fitted.traces, fitted.classes, fitted.scores.shape[2])
         else:
+            _check_width(*fitted.scores.shape[1:])
             self.aggregator.fit(fitted.scores.flatten(1), torch.zeros_like(fitted.classes), 1)
 
     def aggregate(self, by_source: list[Tensor]) -> Tensor:
@@ -119,3 +127,10 @@ class LayerWise(Detector):
         by_source = [in_chunks(score.score, STATES[k](features)) for k, score in self.sources.items()]
         layers = self.layers.transform(by_source[0].amin(2))
         return Scores(self.aggregate(by_source), pad(layers, (features.mean.shape[1] - layers.shape[1], 0)))
+
+
+def _check_width(layers: int, classes: int) -> None:
+    if layers * classes > _MAX_GLOBAL:
+        raise InputError(
+            f"scope=global takes {_MAX_GLOBAL:,} scores at most, not {layers} × {classes:,} classes."
+        )

@@ -22,6 +22,9 @@ class OneVector(SimpleDetector):
     def vector(self, features: Features) -> Tensor:
         """(n, width)"""
 
+    def check(self, sample: Features) -> None:
+        self.vector(sample)
+
     def fit_total(self, reference: Features, classes: Tensor) -> None:
         self.layer_score.fit(self.vector(reference)[:, None], fit_classes(classes))
 

@@ -38,6 +38,10 @@ def method_names() -> list[str]:
     return [*DETECTORS, *sorted(entry_points(group=ENTRY_POINTS).names - DETECTORS.keys())]
 
 
+def is_plug_in(name: str) -> bool:
+    return name.partition(":")[0] not in DETECTORS
+
+
 def find_method(name: str) -> Method:
     if name in DETECTORS:
         return DETECTORS[name]
@@ -61,6 +65,10 @@ def new_detector(name: str) -> Detector:
         detector: object = method(settings)
     except InputError as error:
         raise InputError(f"Cannot use the detector {name!r}. {error}") from error
+    except Exception as error:
+        if not is_plug_in(name):
+            raise
+        raise InputError(f"The plug-in {method_name!r} cannot be built: {error!r}") from error
     if not isinstance(detector, Detector):
         raise InputError(f"The plug-in {method_name!r} gives a {type(detector).__name__}, not a Detector.")
     return detector

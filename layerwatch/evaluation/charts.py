@@ -59,7 +59,9 @@ def separation_charts(evaluation: Evaluation) -> Iterator[Chart]:
         "Early layers tend to see style and language, and late ones meaning.",
     )
     if "importance" in evaluation.record["ood"][0]:
-        caption = "Shapley values. A file's bars add up to how far its mean score lies above the known rows'."
+        caption = (
+            "Shapley values. A file's bars add up to its lead over known rows of the same predicted class."
+        )
         yield _chart(_importance, evaluation, "Each layer's importance", caption, width=10.4)
 
 

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from layerwatch.connectors.files import Row
 from layerwatch.detectors.base import Detector, Features
-from layerwatch.detectors.registry import method_names, new_detector
+from layerwatch.detectors.registry import is_plug_in, method_names, new_detector
 from layerwatch.errors import InputError
 from layerwatch.evaluation.bootstrap import mean_auroc_interval
-from layerwatch.evaluation.samples import Sample, Scored
+from layerwatch.evaluation.samples import MAX_ROWS, Sample, Scored
 from layerwatch.evaluation.separation import Separation, best_column
 from layerwatch.evaluation.trial import Trial, oracles, sharing_order, variants
 from layerwatch.monitor import splits
@@ -45,14 +45,19 @@ class Compare:
 class Comparison:
     """The constructor refuses wrong input, before any time is spent on encoding."""
 
-    def __init__(self, settings: Compare, profile: Profile, samples: Sequence[Sample], limit: int) -> None:
+    def __init__(self, settings: Compare, profile: Profile, samples: Sequence[Sample]) -> None:
         self._profile = profile
         encoder = profile.encoder
         rows = _stored_reference(profile) if settings.reference is None else as_rows(settings.reference)
         tested = {digest(row.text) for sample in samples for row in sample.rows}
-        reference = splits.sample_reference((row for row in rows if digest(row.text) not in tested), limit)
+        reference = splits.sample_reference((row for row in rows if digest(row.text) not in tested), MAX_ROWS)
         self._fit, self._standardise, _ = splits.split_reference(reference.rows, None)
-        self._numbers = map_labels(reference.labels, encoder.labels)
+        try:
+            self._numbers = map_labels(reference.labels, encoder.labels)
+        except InputError:  # they only group the reference, which any labels can
+            self._numbers = {
+                label: len(encoder.labels) + i for i, label in enumerate(sorted(reference.labels))
+            }
         self._ensemble = Ensemble(encoder, settings.members) if settings.members else None
         self._dropout = settings.dropout or profile.fit.detector.dropout_passes > 0
 
@@ -91,6 +96,10 @@ class Comparison:
                     best_layers.append(_rank(oracle_of[name], trial.by_layer(name), sizes))
             except InputError as error:
                 skipped[str(error)].append(name)
+            except Exception as error:
+                if not is_plug_in(name):
+                    raise
+                skipped[f"The plug-in failed: {error!r}"].append(name)
             advance(1)
         return {
             "reference_rows": len(self._fit),
@@ -159,7 +168,7 @@ def _stored_reference(profile: Profile) -> list[Row]:
 def _set_aside(rows: list[Row], labels: dict[int, int]) -> tuple[list[int], list[int]]:
     """The places of the rows to tune on, and of those to rank on. No text is in both."""
     place_of = {digest(rows[place].text): place for place in labels}
-    chosen = {digest(row.text) for row in splits.split_tuning([rows[p] for p in labels], _TUNING_SHARE)[0]}
+    chosen = set(sorted(place_of)[: int(len(place_of) * _TUNING_SHARE)])
     return sorted(place_of[key] for key in chosen), [
         p for p, row in enumerate(rows) if digest(row.text) not in chosen
     ]

@@ -56,23 +56,24 @@ def train(
 
 
 def stranger_rows_score_higher(name: str, device: str = "cpu") -> None:
-    # With several classes, a global depth would rightly find the gap between them the most central place.
-    detector = train(new_detector(name), device, kinds=1)
-    normal, strange = (detector.score(draw(200, 10, odd, kinds=1).to(device)) for odd in (False, True))
-    auroc = float((strange.total[:, None] - normal.total).sign().mean() / 2 + 0.5)
-    _require(auroc > 0.8, f"{name} has AUROC {auroc:.2f} on plainly strange rows; higher must mean stranger")
-    _require(normal.layers.shape == (200, _LAYERS), f"{name} must give a score for each layer")
-    _require(
-        bool(normal.layers.mean().abs() < 0.5 < strange.layers.mean()),
-        f"{name} must give its layer scores in standard deviations of normal rows",
-    )
+    # With several classes, a global depth rightly finds the gap between them the most central place.
+    for kinds in (1,) if "scope=global" in name else (1, _CLASSES):
+        detector = train(new_detector(name), device, kinds=kinds)
+        normal, strange = (detector.score(draw(200, 10, odd, kinds).to(device)) for odd in (False, True))
+        auroc = float((strange.total[:, None] - normal.total).sign().mean() / 2 + 0.5)
+        _require(auroc > 0.8, f"{name} has AUROC {auroc:.2f} on strange rows; higher must mean stranger")
+        _require(normal.layers.shape == (200, _LAYERS), f"{name} must give a score for each layer")
+        _require(
+            bool(normal.layers.mean().abs() < 0.5 < strange.layers.mean()),
+            f"{name} must give its layer scores in standard deviations of normal rows",
+        )
 
 
 def a_row_scores_the_same_alone(name: str, device: str = "cpu") -> None:
     detector = train(new_detector(name), device)
     rows = Features.join([draw(6, 10), draw(6, 11, strange=True)]).to(device)
-    alone = torch.cat([detector.score(row).total for row in rows.split(1)])
-    same = torch.allclose(alone, detector.score(rows).total, atol=1e-3, rtol=1e-4)
+    alone = torch.cat([torch.column_stack(detector.score(row)) for row in rows.split(1)])
+    same = torch.allclose(alone, torch.column_stack(detector.score(rows)), atol=1e-3, rtol=1e-4)
     _require(same, f"{name} scores a row differently among others")
 
 

@@ -15,7 +15,7 @@ def players(features: Features) -> list[str]:
 
 
 def shapley_values(score: Callable[[Features], Tensor], known: Features, ood: Features) -> dict[str, float]:
-    """How much of the gap between the mean scores of OOD and known rows each of the `players` makes.
+    """How much of the gap in score between OOD rows and like known ones each of the `players` makes.
 
     A known row turns into an OOD one, a player at a time, in a random order and then in the reverse.
     A player's value is its mean step. Only the detector's input is touched, so any detector will do.

@@ -50,12 +50,12 @@ def evaluate(
 
     `importance` adds each layer's Shapley value, and `compare` a ranking of all methods.
     """
-    if not ood:
-        raise InputError("Give at least one set of OOD texts.")
+    if not isinstance(ood, Mapping) or not ood:
+        raise InputError('Give one or more sets of OOD texts by name, as in {"other domain": texts}.')
     samples = [
         read_sample(name, texts, profile, max_rows) for name, texts in [(known_name, known), *ood.items()]
     ]
-    comparison = compare and Comparison(compare, profile, samples, max_rows)
+    comparison = compare and Comparison(compare, profile, samples)
     calibrated = digest_set(profile.calibration.digests)
     fresh = np.array([digest(row.text) not in calibrated for row in samples[0].rows])
     notes = _cautions(samples, int((~fresh).sum()))

@@ -1,13 +1,14 @@
 """Fits many methods on one encoding, and scores the same rows with each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import torch
 from torch import Tensor
 
-from layerwatch.detectors.base import Features, LayerScore, Supervised
+from layerwatch.detectors.base import Detector, Features, LayerScore, Supervised
 from layerwatch.detectors.layerwise import (
     CHUNK,
     STATES,
@@ -19,7 +20,7 @@ from layerwatch.detectors.layerwise import (
 )
 from layerwatch.detectors.method import choices
 from layerwatch.detectors.paper import SCORES
-from layerwatch.detectors.registry import find_method, new_detector
+from layerwatch.detectors.registry import find_method, is_plug_in, new_detector
 from layerwatch.detectors.simple import SimpleDetector
 from layerwatch.errors import InputError
 
@@ -78,24 +79,22 @@ class Trial:
         detector = new_detector(name)
         if detector.needs_head and self._queries.logits.shape[1] < 2:
             raise InputError("It needs a classifier with two logits or more.")
-        if isinstance(detector, LayerWise):
+        if isinstance(detector, Supervised) and labelled is None:
+            raise InputError("It needs labels on the known rows.")
+        # The short cuts rely on knowing the class, and a plug-in may override anything.
+        if isinstance(detector, LayerWise) and not is_plug_in(name):
             evidence = [self._find(states, score) for states, score in detector.sources.items()]
             if detector.aggregator.needs_reference:
                 detector.fit_aggregator([each.cross_fitted for each in evidence])
             return detector.aggregate([each.scores for each in evidence])
-        if isinstance(detector, Supervised) and labelled is None:
-            raise InputError("It needs labels on the known rows.")
-        if isinstance(detector, SimpleDetector):
+        total: Callable[[Features], Tensor]
+        if isinstance(detector, SimpleDetector) and not is_plug_in(name):
             detector.fit_total(self._reference, self._classes)
+            total = detector.total
         else:
-            detector.fit(self._reference, self._classes, self._held_out)
+            total = partial(_total, detector.fit(self._reference, self._classes, self._held_out))
         if isinstance(detector, Supervised) and labelled is not None:
             detector.tune(*labelled, None)
-        total = (
-            detector.total
-            if isinstance(detector, SimpleDetector)
-            else lambda rows: detector.score(rows).total
-        )
         return torch.cat([total(chunk) for chunk in self._queries.split(CHUNK)])
 
     def by_layer(self, name: str) -> Tensor:
@@ -109,3 +108,7 @@ class Trial:
             reference, queries = STATES[states](self._reference), STATES[states](self._queries)
             self._evidence[states] = _Evidence(score, reference, fit_classes(self._classes), queries)
         return self._evidence[states]
+
+
+def _total(detector: Detector, features: Features) -> Tensor:
+    return detector.score(features).total

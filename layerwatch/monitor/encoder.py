@@ -112,7 +112,7 @@ class Encoder:
         self.voters: Voters | None = None
         self._pace = _CUDA if cuda else _CPU
         self.chunk = self._pace.chunk  # how many texts to give `encode` at most
-        self._token_budget = token_budget or self._pace.token_budget
+        self.token_budget = token_budget or self._pace.token_budget
         self._token_limit = loaded.token_limit
         self._pad_id = loaded.network.config.pad_token_id
         problem = getattr(loaded.network.config, "problem_type", None)
@@ -202,15 +202,15 @@ class Encoder:
         while True:
             try:
                 features = self._template.blank(len(tokens.lengths))
-                for rows in plan_batches(tokens.lengths, self._token_budget, slack):
+                for rows in plan_batches(tokens.lengths, self.token_budget, slack):
                     features[self._upload(rows)] = self._forward(tokens, rows)
                 return features
             except torch.OutOfMemoryError:
-                if self._token_budget <= tokens.lengths.max():
+                if self.token_budget <= tokens.lengths.max():
                     raise
             self._graphs = None  # they hold on to memory
-            self._token_budget //= 2
-            log.warning("Out of device memory; going on with %d tokens a pass.", self._token_budget)
+            self.token_budget //= 2
+            log.warning("Out of device memory; going on with %d tokens a pass.", self.token_budget)
 
     def _forward(self, tokens: Tokens, rows: NDArray[np.int64]) -> Features:
         width = int(tokens.lengths[rows[0]])

@@ -64,25 +64,27 @@ def fit(
     `precision` defaults to bf16 on CUDA and fp32 elsewhere, and `max_tokens` to the model's limit.
     """
     _check_rate(false_flag_rate)
+    if calibration is None and calibration_labels is not None:
+        raise InputError("There are calibration labels, but no calibration texts.")
     method = new_detector(detector)
     check_members(detector, method, members)
     if max_reference is None:
         max_reference = splits.MAX_STREAMED if isinstance(method, Streaming) else splits.MAX_REFERENCE
     sample = splits.sample_reference(as_rows(reference, labels), max_reference)
-    rate_to_hold = false_flag_rate / (2 if isinstance(method, Supervised) else 1)
     rows, standardise, held = splits.split_reference(
-        sample.rows, rate_to_hold if calibration is None else None
+        sample.rows, false_flag_rate if calibration is None else None, isinstance(method, Supervised)
     )
     if calibration is None:
         normal = splits.CalibrationTexts(held)
     else:
         unseen = as_rows(calibration, calibration_labels)
         normal = splits.sample_calibration(unseen, sample.digests, false_flag_rate)
-    lesson, normal = plan_lesson(detector, method, normal, ood_examples, false_flag_rate)
+    lesson, normal = plan_lesson(detector, method, normal, ood_examples, sample.digests, false_flag_rate)
 
     finish = progress("Loading the model", 1)
     encoder = Encoder(model, device=device, precision=precision, max_tokens=max_tokens)
     encoder.voters = voters_for(detector, method, encoder, members)
+    method.check(encoder.encode([rows[0].text]))
     finish(1)
     numbers = map_labels(sample.labels, encoder.labels)
     if lesson:
@@ -99,7 +101,7 @@ def fit(
         method,
         neighbours,
         examples,
-        digest_table(sample.digests | (lesson.digests if lesson else set())),
+        digest_table(sample.digests | (lesson.spent if lesson else set())),
         {
             "fitted": len(rows),
             "pairs": sum(isinstance(row.text, tuple) for row in rows),

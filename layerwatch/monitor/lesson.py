@@ -1,5 +1,6 @@
 """What a supervised detector learns from beside the reference: unseen rows with labels, or OOD examples."""
 
+import logging
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +16,8 @@ from layerwatch.monitor.labels import output_numbers
 from layerwatch.monitor.reference import encode_rows
 from layerwatch.text import digest
 
+log = logging.getLogger(__name__)
+
 _MAX_OOD_EXAMPLES = 5_000
 
 
@@ -23,17 +26,14 @@ class Lesson:
     detector: Supervised
     rows: list[Row]  # normal; all labelled unless there are `ood` ones
     ood: list[Row]
-
-    @property
-    def digests(self) -> set[bytes]:
-        return {digest(row.text) for row in self.rows + self.ood}
+    spent: set[bytes]  # texts that must never calibrate it; a common one is no such text
 
     def labels(self, encoder: Encoder) -> Tensor | None:
         if self.ood:
             return None
-        if len(encoder.labels) < 2:
+        if len(encoder.labels) < 2 or encoder.multi_label:
             raise InputError(
-                f"The model {encoder.source} predicts no class, so it makes no errors to learn from."
+                f"The model {encoder.source} picks no single class, so it has no errors to learn from."
             )
         numbers = output_numbers([str(row.label) for row in self.rows], encoder.labels)
         return torch.tensor(numbers, device=encoder.device)
@@ -47,7 +47,12 @@ class Lesson:
 
 
 def plan_lesson(
-    name: str, detector: Detector, normal: splits.CalibrationTexts, ood: Texts | None, rate: float
+    name: str,
+    detector: Detector,
+    normal: splits.CalibrationTexts,
+    ood: Texts | None,
+    reference: set[bytes],
+    rate: float,
 ) -> tuple[Lesson | None, splits.CalibrationTexts]:
     """The lesson, if the detector takes one, and the rows that are left to calibrate on."""
     if ood is not None and not (isinstance(detector, Supervised) and detector.takes_ood):
@@ -55,13 +60,21 @@ def plan_lesson(
     if not isinstance(detector, Supervised):
         return None, normal
     rows, normal = splits.halve_calibration(normal, rate)
+    calibrating = {digest(row.text) for row in normal.rows}
+    learned = {digest(row.text) for row in rows}
     if ood is not None:
-        if not (examples := splits.sample_reference(as_rows(ood), _MAX_OOD_EXAMPLES).rows):
-            raise InputError("The OOD examples hold no text.")
-        return Lesson(detector, rows, examples), normal
+        every, taken = (
+            splits.sample_reference(as_rows(ood), _MAX_OOD_EXAMPLES),
+            reference | calibrating | learned,
+        )
+        if not (examples := [row for row in every.rows if digest(row.text) not in taken]):
+            raise InputError("The OOD examples hold no text that is not also given as normal.")
+        if both := len(every.digests & taken):
+            log.warning("%d OOD examples are also given as normal text, and count as normal.", both)
+        return Lesson(detector, rows, examples, (learned - calibrating) | (every.digests - taken)), normal
     if not (labelled := [row for row in rows if row.label is not None]):
         raise InputError(
             f"The detector {name} learns from the classifier's errors, so the calibration rows need labels."
             + " Or give it --ood-examples." * detector.takes_ood
         )
-    return Lesson(detector, labelled, []), normal
+    return Lesson(detector, labelled, [], learned - calibrating), normal

@@ -64,7 +64,7 @@ class Calibration:
     digests: NDArray[np.uint8] = field(default_factory=lambda: digest_table(()))  # a profile may lack them
 
 
-_CALIBRATION_ARRAYS = ("scores", "confidences", "predictions", "repeats", "digests")
+_CALIBRATION_ARRAYS = ("scores", "confidences", "predictions", "repeats")
 
 
 class Profile:
@@ -145,12 +145,15 @@ class Profile:
             ],
             "detector": fit.detector_name,
             "reference": fit.counts,
-            "calibration": {k: v for k, v in vars(calibration).items() if k not in _CALIBRATION_ARRAYS},
+            "calibration": {k: v for k, v in vars(calibration).items() if not isinstance(v, np.ndarray)},
         }
         parts: dict[str, Any] = {
             "detector.safetensors": fit.detector.state_dict(),
             "neighbours.safetensors": fit.neighbours.state_dict(),
-            "reference.safetensors": {"digests": torch.from_numpy(fit.digests)},
+            "reference.safetensors": {
+                "digests": torch.from_numpy(fit.digests),
+                "calibration": torch.from_numpy(calibration.digests),
+            },
             "reference.json": fit.examples,
             "calibration.safetensors": {
                 k: torch.from_numpy(vars(calibration)[k]) for k in _CALIBRATION_ARRAYS
@@ -196,6 +199,8 @@ class Profile:
             settings["reference"],
         )
         arrays = {name: tensor.numpy() for name, tensor in parts["calibration.safetensors"].items()}
+        if (digests := parts["reference.safetensors"].get("calibration")) is not None:
+            arrays["digests"] = digests.numpy()
         return cls(encoder, fit, Calibration(**settings["calibration"], **arrays))
 
 

@@ -1,6 +1,7 @@
 """Divides texts into three disjoint parts: to fit, to standardise and to calibrate."""
 
 import heapq
+import math
 import random
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -91,18 +92,17 @@ def sample_calibration(rows: Iterable[Row], reference: Collection[bytes], rate: 
     return normal
 
 
-def split_tuning(rows: list[Row], share: float) -> tuple[list[Row], list[Row]]:
-    """A share of the distinct texts, for a detector to learn from; and the rows of all other texts."""
-    distinct = {digest(row.text): row for row in reversed(rows)}
-    chosen = sorted(distinct)[: min(int(len(distinct) * share), _MAX_TUNING)]
-    taken = set(chosen)
-    return [distinct[key] for key in chosen], [row for row in rows if digest(row.text) not in taken]
-
-
 def halve_calibration(normal: CalibrationTexts, rate: float) -> tuple[list[Row], CalibrationTexts]:
-    tuning, rest = split_tuning(normal.rows, 0.5)
-    normal = replace(normal, rows=rest)
-    _check_enough(normal, rate, f", apart from {len(tuning)} that this detector learns from")
+    """Rows for a detector to learn from, and the others.
+
+    A repeated text is dealt to both sides: missing from the threshold, it could be flagged every time.
+    """
+    rows = sorted(normal.rows, key=lambda row: digest(row.text))
+    step = max(2, math.ceil(len(rows) / _MAX_TUNING))
+    tuning = rows[::step]
+    del rows[::step]
+    normal = replace(normal, rows=rows)
+    _check_enough(normal, rate, f", apart from {len(tuning)} rows that this detector learns from")
     return tuning, normal
 
 
@@ -114,9 +114,11 @@ def _check_enough(normal: CalibrationTexts, rate: float, aside: str) -> None:
         )
 
 
-def split_reference(rows: list[Row], calibrate_at: float | None) -> tuple[list[Row], list[Row], list[Row]]:
-    """Rows to fit, to standardise, and (given a false-flag rate) to calibrate."""
-    for_rate = rows_needed(calibrate_at) if calibrate_at else 0
+def split_reference(
+    rows: list[Row], calibrate_at: float | None, halved: bool = False
+) -> tuple[list[Row], list[Row], list[Row]]:
+    """Rows to fit, to standardise, and (given a false-flag rate) to calibrate, perhaps once `halved`."""
+    for_rate = rows_needed(calibrate_at) * (1 + halved) if calibrate_at else 0
     if len(rows) < MIN_REFERENCE + for_rate:
         why = f" ({for_rate} of them to calibrate a false-flag rate of {calibrate_at:g})" if for_rate else ""
         raise InputError(

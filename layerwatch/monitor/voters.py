@@ -1,5 +1,6 @@
 """Further opinions on each text, for the detectors that need them: dropout passes, or an ensemble."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from layerwatch.detectors.base import Detector
 from layerwatch.errors import InputError
 from layerwatch.monitor.encoder import Encoder, Voters
 from layerwatch.text import Text
+
+log = logging.getLogger(__name__)
 
 
 class DropoutVoters(Voters):
@@ -29,7 +32,10 @@ class Ensemble(Voters):
 
     def __init__(self, encoder: Encoder, members: Sequence[str | Path]) -> None:
         device, precision = str(encoder.device), encoder.precision
-        self.members = [Encoder(member, device=device, precision=precision) for member in members]
+        self.members = [
+            Encoder(member, device=device, precision=precision, token_budget=encoder.token_budget)
+            for member in members
+        ]
         seen = {encoder.fingerprint.weights}
         for member in self.members:
             if sorted(member.labels) != sorted(encoder.labels):
@@ -65,6 +71,10 @@ def voters_for(
         raise InputError(
             f"The detector {name} reads a classifier's logits, and needs two or more. "
             f"The model {encoder.source} has {len(encoder.labels)}."
+        )
+    if detector.needs_head and encoder.multi_label:
+        log.warning(
+            "The detector %s is made for single-label classifiers, and this one is multi-label.", name
         )
     if detector.dropout_passes:
         return DropoutVoters(encoder, detector.dropout_passes)

@@ -138,6 +138,13 @@ def test_wrong_input_exits_2(cli, arguments, tmp_path, monkeypatch, extra, messa
     assert message in err.splitlines()[-1]
 
 
+def test_only_ood_takes_several_files(cli, arguments):
+    status, _, err = cli(*arguments[:5], arguments[-1], *arguments[5:-1])
+    assert (status, "unexpected extra argument" in err) == (2, True)
+    status, out, _ = cli(*arguments[:5], f"--ood={arguments[-2]}", arguments[-1], "--json")
+    assert (status, len(json.loads(out)["ood"])) == (0, 2)
+
+
 def test_the_report_shows_in_a_browser_and_loads_nothing(cli, arguments, tmp_path):
     from playwright.sync_api import sync_playwright
 

@@ -14,7 +14,7 @@ from layerwatch.detectors.conformal import Conformal, rows_needed
 from layerwatch.detectors.cosine import Cosine
 from layerwatch.detectors.fusion import Fusion
 from layerwatch.detectors.irw import IRW
-from layerwatch.detectors.isolation_forest import IsolationForest
+from layerwatch.detectors.isolation_forest import IsolationForest, grow_trees
 from layerwatch.detectors.layerwise import cross_fitted_traces
 from layerwatch.detectors.mahalanobis import Mahalanobis, ledoit_wolf
 from layerwatch.detectors.per_class import class_traces
@@ -70,12 +70,24 @@ def test_irw():
 
 def test_isolation_forest():
     traces, classes, scores = normal(0, 400, 4), (torch.arange(400) < 40).long(), 2 * normal(1, 50, 4, 2)
-    expected = [
-        -ensemble.IsolationForest(n_estimators=20, random_state=0).fit(group).score_samples(scores[:, :, c])
-        for c, group in enumerate(class_traces(traces, classes, 2, 4096, seed=0))
-    ]
-    actual = IsolationForest(n_trees=20).fit(traces, classes, 2).score(scores)
-    np.testing.assert_allclose(actual, np.min(expected, axis=0), atol=1e-6)
+    actual = IsolationForest(n_trees=300).fit(traces, classes, 2).score(scores)
+    chance, same_trees, other_trees = np.random.RandomState(0), [], []
+    for c, group in enumerate(class_traces(traces, classes, 2, 4096, seed=0)):
+        forest, asked = ensemble.IsolationForest(n_estimators=300, random_state=0).fit(group), scores[:, :, c]
+        other_trees.append(-forest.score_samples(asked))
+        paths = [
+            tree.decision_path(asked.numpy()).sum(1).A1
+            - 1
+            + search_path(tree.n_node_samples[tree.apply(asked.numpy())])
+            for tree in grow_trees(group.numpy(), forest.max_samples_, 300, chance)
+        ]
+        same_trees.append(2 ** -(np.mean(paths, axis=0) / search_path([forest.max_samples_])))
+    np.testing.assert_allclose(actual, np.min(same_trees, axis=0), atol=1e-6)
+    assert np.abs(actual.numpy() - np.min(other_trees, axis=0)).mean() < 0.012  # other random trees
+
+
+def search_path(sizes):
+    return np.array([2 * (np.log(n - 1) + np.euler_gamma - (n - 1) / n) if n > 2 else n - 1 for n in sizes])
 
 
 @pytest.mark.parametrize("logits", [0, 3])

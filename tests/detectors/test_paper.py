@@ -9,6 +9,7 @@ from scipy import stats
 from scipy.spatial import distance
 from sklearn import covariance, neighbors
 
+from layerwatch import InputError
 from layerwatch.detectors.base import Features
 from layerwatch.detectors.class_mahalanobis import ClassMahalanobis
 from layerwatch.detectors.cosine import CosineAggregator
@@ -161,3 +162,9 @@ def test_the_power_mean_of_positive_states(power):
     states = normal(0, 5, 4, 6).exp()
     actual = new_detector(f"cosine-pmean:power={power}").vector(Features(states, states, torch.zeros(5, 0)))
     np.testing.assert_allclose(actual, stats.pmean(states.double().numpy(), power, axis=1), rtol=1e-5)
+
+
+def test_the_global_variant_refuses_too_many_scores():
+    many = Features(normal(0, 2200, 4, 2), normal(1, 2200, 4, 2), torch.zeros(2200, 0))
+    with pytest.raises(InputError, match="4,096 scores at most, not 4 × 1,100 classes"):
+        new_detector("cosine-mahalanobis:scope=global").fit(many, torch.arange(2200) // 2, many)

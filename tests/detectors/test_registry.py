@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 import layerwatch
 from layerwatch import InputError
+from layerwatch.connectors.files import Row
 from layerwatch.detectors.base import Detector
 from layerwatch.detectors.registry import DETECTORS, method_names, new_detector
-from layerwatch.evaluation import conformance
-from tests.support.models import CALIBRATION, OTHERS, REFERENCE
+from layerwatch.evaluation import comparison, conformance
+from tests.support.models import CALIBRATION, NORMAL, OTHERS, REFERENCE
 
 DOCS = (Path(__file__).parents[2] / "docs" / "detectors.md").read_text(encoding="utf-8")
 
@@ -62,6 +63,7 @@ def test_any_options_give_a_detector_or_an_input_error(method, pieces):
 def plug_in(tmp_path, monkeypatch):
     """The docs' example as an installed package, beside some broken entry points."""
     (tmp_path / "my_detectors.py").write_text(re.search(r"```python\n(.*?)```", DOCS, re.DOTALL)[1])
+    (tmp_path / "wild_one.py").write_text("from my_detectors import *\nclass Wild(Centroid): total = None")
     (info := tmp_path / "my_detectors-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: my-detectors\nVersion: 1.0\n")
     group, entry = re.search(r'\[project.entry-points."(.*?)"\]\n(.*)', DOCS).groups()
@@ -69,6 +71,8 @@ def plug_in(tmp_path, monkeypatch):
         entry.replace('"', ""),
         "energy = my_detectors:Centroid",
         "gone = nowhere:X",
+        "needy = os:getenv",
+        "wild = wild_one:Wild",
         "odd = os:getcwd",
     ]
     (info / "entry_points.txt").write_text("\n".join([f"[{group}]", *entries]))
@@ -76,7 +80,7 @@ def plug_in(tmp_path, monkeypatch):
 
 
 def test_a_plug_in_is_found_checked_fitted_and_loaded(plug_in, model, tmp_path, cli):
-    assert method_names()[len(DETECTORS) :] == ["centroid", "gone", "odd"]
+    assert method_names()[len(DETECTORS) :] == ["centroid", "gone", "needy", "odd", "wild"]
     for check in conformance.CHECKS:
         check("centroid")
     fitted = layerwatch.fit(model, REFERENCE, calibration=CALIBRATION, detector="centroid:layer=1")
@@ -97,3 +101,21 @@ def test_a_broken_plug_in_is_named_and_none_replaces_ours(plug_in):
         new_detector("gone")
     with pytest.raises(InputError, match="gives a str, not a Detector"):
         new_detector("odd")
+
+
+def test_a_comparison_ranks_a_plug_in_and_outlives_broken_ones(plug_in, profile, monkeypatch):
+    monkeypatch.setattr(comparison, "method_names", lambda: method_names()[len(DETECTORS) :])
+    labelled = [Row(text, "not the model's") for text in REFERENCE]
+    record = layerwatch.evaluate(
+        profile, NORMAL, {"others": OTHERS}, compare=comparison.Compare(labelled)
+    ).record
+    assert {entry["detector"] for entry in record["comparison"]["methods"]} == {
+        record["detector"],
+        "centroid",
+    }
+    assert [skip["detectors"] for skip in record["comparison"]["skipped"]] == [
+        ["gone"],
+        ["needy"],
+        ["odd"],
+        ["wild"],
+    ]

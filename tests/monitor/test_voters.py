@@ -78,6 +78,16 @@ def test_rows_that_a_detector_learned_from_never_calibrate_it(fit_any):
     assert layerwatch.calibrate(profile, CALIBRATION).calibration.counts["in_reference"] == 175
 
 
+def test_a_common_text_counts_in_the_threshold_whichever_side_learns_from_it(model):
+    for text in CALIBRATION[:4]:
+        normal, labels = CALIBRATION + [text] * 91, LABELS + [0] * 91
+        profile = layerwatch.fit(
+            model, REFERENCE[:60], calibration=normal, calibration_labels=labels, detector="temperature"
+        )
+        for each in (profile, layerwatch.calibrate(profile, normal)):
+            assert layerwatch.score(each, [text])[0].p_value > 0.2
+
+
 def test_without_calibration_text_it_learns_from_held_out_labels(model):
     profile = layerwatch.fit(model, REFERENCE, labels=[0, 1] * 250, detector="temperature")
     assert (profile.fit.counts["tuning"], len(profile.calibration.scores)) == (50, 50)
@@ -98,10 +108,14 @@ def test_a_calibrator_learns_ood_from_examples_without_labels_or_a_head(tmp_path
         ("ensemble-vote", {}, "name each with --member"),
         ("energy", {"members": ["other"]}, "no use for --member"),
         ("energy", {"ood_examples": OTHERS}, "no use for --ood-examples"),
-        ("calibrator", {"ood_examples": [" "]}, "hold no text"),
+        (
+            "calibrator",
+            {"ood_examples": [" ", *CALIBRATION]},
+            "hold no text that is not also given as normal",
+        ),
         ("temperature", {}, "calibration rows need labels"),
         ("temperature", {"calibration_labels": ["a", "b"] * 175}, "'a', 'b' do not all say"),
-        ("temperature", {"calibration_labels": LABELS, "false_flag_rate": 0.004}, "apart from 175 that this"),
+        ("temperature", {"calibration_labels": LABELS, "false_flag_rate": 0.004}, "apart from 175 rows that"),
         ("cosine-layer:layer=3", {}, "layers are 0 to 2, not 3"),
         ("cosine-layer:layer=0,pooling=first", {}, "layers are 1 to 2, not 0"),
     ],
@@ -124,5 +138,8 @@ def test_a_model_that_cannot_serve_the_detector_is_refused(model, tmp_path):
         )
     with pytest.raises(InputError, match="other classes"):
         fit(model, "ensemble-vote", make_model(tmp_path / "c", labels=("cat", "dog")))
+    many = make_model(tmp_path / "d", problem_type="multi_label_classification")
+    with pytest.raises(InputError, match="picks no single class"):
+        layerwatch.fit(many, REFERENCE, labels=[0, 1] * 250, detector="temperature")
     with pytest.raises(InputError, match="twice"):
         fit(model, "ensemble-vote", model)
