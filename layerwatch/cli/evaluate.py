@@ -89,7 +89,8 @@ def evaluate(
 
         from layerwatch.evaluation import quality
         from layerwatch.evaluation.comparison import Compare
-        from layerwatch.monitor.profile import Profile, has_members
+        from layerwatch.monitor.profile import Profile
+        from layerwatch.monitor.profile_models import has_members
 
         moved, rivals = (members or (), ()) if has_members(folder) or not compare else ((), members or ())
         profile = Profile.load(folder, model=model, members=moved, device=device)

@@ -64,7 +64,7 @@ def print_summary(profile: "Profile", folder: Path) -> None:
         f"{counts['classes']} class{'es' * (counts['classes'] != 1)}, "
         f"standardised on {counts['standardising']:,} more"
         + (f", tuned on {counts['tuning']:,} of the calibration rows" if "tuning" in counts else ""),
-        **({"Members": ", ".join(member.source for member in profile.members)} if profile.members else {}),
+        **({"Members": ", ".join(member.source for member in encoder.members)} if encoder.members else {}),
         "Left out": ", ".join(left_out) or "nothing",
         "Threshold": f"{profile.conformal.threshold:.4g}, from {len(calibration.scores):,} rows {source}",
         "Promise": f"{calibration.false_flag_rate * 100:g}% of messages like those rows are flagged; "

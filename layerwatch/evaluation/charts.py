@@ -44,7 +44,7 @@ def colour(index: int) -> str:
 
 
 def separation_charts(evaluation: Evaluation) -> Iterator[Chart]:
-    yield _chart(_roc, evaluation, "ROC curve", "Every threshold's trade. The dots are the profile's own.")
+    yield _chart(_roc, evaluation, "ROC curve", "The dots mark the profile's threshold.")
     yield _chart(
         _precision,
         evaluation,
@@ -112,7 +112,7 @@ def _precision(axes: Axes, evaluation: Evaluation) -> None:
 def _histogram(axes: Axes, evaluation: Evaluation) -> None:
     sets, threshold = [evaluation.known, *evaluation.ood], evaluation.record["threshold"]
     ends = [threshold, *(end for each in sets for end in np.quantile(each.scores, [0.01, 0.97]))]
-    edges = np.histogram_bin_edges(ends, bins=50)
+    edges = np.histogram_bin_edges(ends, bins=30)
     for i, each in enumerate(sets):
         counts, _ = np.histogram(each.scores.clip(edges[0], edges[-1]), edges)
         shade = colour(i - 1) if i else KNOWN

@@ -132,7 +132,7 @@ class Comparison:
     def _voters(self, detector: Detector, dropouts: dict[int, Voters]) -> Voters | None:
         encoder, passes = self._profile.encoder, detector.dropout_passes
         if detector.needs_members:
-            if self._ensemble is None and not self._profile.members:
+            if self._ensemble is None and not encoder.members:
                 raise InputError("It needs other classifiers for the task: name each with --member.")
             return self._ensemble or encoder.voters
         if not passes:

@@ -72,7 +72,9 @@ def confidence_table(record: Record) -> Table | None:
     rows = [
         [Cell(f"The {whose}"), *(cell(each, name) for name in _CONFIDENCE)] for whose, each in found.items()
     ]
-    caption = f"On {found['classifier']['rows']:,} known rows with labels. But for accuracy, lower is better."
+    caption = (
+        f"On {found['classifier']['rows']:,} known rows with labels. Lower is better, except in accuracy."
+    )
     return Table("Confidence", caption, ["Probabilities of", *_CONFIDENCE.values()], rows)
 
 

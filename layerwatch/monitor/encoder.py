@@ -140,6 +140,11 @@ class Encoder:
         """The number of layers read, counting the embeddings."""
         return self._template.mean.shape[1]
 
+    @property
+    def members(self) -> Sequence["Encoder"]:
+        """The other models of an ensemble."""
+        return self.voters.members if self.voters else ()
+
     def encode(self, texts: Sequence[Text]) -> Features:
         """Features in the order of `texts`, on the encoder's device."""
         return self._with_votes(texts, self._run(self._tokenizer(texts)))

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from layerwatch.connectors.files import Row
@@ -21,22 +19,19 @@ from layerwatch.monitor.labels import map_labels
 from layerwatch.monitor.lesson import plan_lesson
 from layerwatch.monitor.profile import (
     EXAMPLE_CHARS,
-    Calibration,
     Fit,
     Profile,
     digest_set,
     digest_table,
-    measure,
 )
 from layerwatch.monitor.reference import class_ids, class_numbers, encode_rows, stream_rows
+from layerwatch.monitor.threshold import set_threshold
 from layerwatch.monitor.voters import check_members, voters_for
-from layerwatch.text import digest, joined
+from layerwatch.text import joined
 
 log = logging.getLogger(__name__)
 
 _MAX_NEIGHBOURS = 10_000  # reference texts that a flag is compared with
-# How far batch-mates can move a score, in standard deviations of normal scores.
-_ROUNDING = {"fp32": 1e-3, "bf16": 3e-2}
 
 
 def fit(
@@ -120,7 +115,7 @@ def fit(
             "stated. Pass --calibration with text that it has not seen, or run `layerwatch calibrate`.",
             len(normal.rows),
         )
-    calibrated = _calibrate(encoder, method, normal, false_flag_rate, calibration is None, progress)
+    calibrated = set_threshold(encoder, method, normal, false_flag_rate, calibration is None, progress)
     return Profile(encoder, fitted, calibrated)
 
 
@@ -131,7 +126,7 @@ def calibrate(
     rate = profile.calibration.false_flag_rate if false_flag_rate is None else false_flag_rate
     _check_rate(rate)
     normal = splits.sample_calibration(as_rows(texts), digest_set(profile.fit.digests), rate)
-    calibration = _calibrate(profile.encoder, profile.fit.detector, normal, rate, False, progress)
+    calibration = set_threshold(profile.encoder, profile.fit.detector, normal, rate, False, progress)
     return Profile(profile.encoder, profile.fit, calibration)
 
 
@@ -172,46 +167,3 @@ def _learn(
         for row, n in zip(kept[:_MAX_NEIGHBOURS], own.tolist(), strict=False)
     ]
     return Neighbours().fit(features[:_MAX_NEIGHBOURS]), examples, len(classes)
-
-
-def _calibrate(
-    encoder: Encoder,
-    detector: Detector,
-    normal: splits.CalibrationTexts,
-    rate: float,
-    held_out: bool,
-    progress: Progress,
-) -> Calibration:
-    advance = progress("Calibrating", len(normal.rows))
-    tables = []
-    for features in encoder.stream(normal.texts):
-        tables.append(measure(encoder, detector, features)[:, :3])
-        advance(len(features))
-    scores, confidences, predictions = np.concatenate(tables).T
-    first_row: dict[bytes, int] = {}
-    repeats = [first_row.setdefault(digest(text), i) != i for i, text in enumerate(normal.texts)]
-    counts = {"blank": normal.blank, "in_reference": normal.in_reference}
-    tolerance = _ROUNDING[encoder.precision] * float(np.subtract(*np.quantile(scores, [0.84, 0.16]))) / 2
-    _warn_of_ties(scores[~np.array(repeats)], rate, tolerance)
-    return Calibration(
-        rate,
-        held_out,
-        tolerance,
-        counts,
-        scores.copy(),
-        confidences.copy(),
-        predictions.astype(np.int32),
-        np.array(repeats),
-        digest_table(first_row),
-    )
-
-
-def _warn_of_ties(distinct_texts: NDArray[np.float32], rate: float, tolerance: float) -> None:
-    tied = distinct_texts >= distinct_texts.max() - tolerance
-    if tied.sum() > 2 and tied.mean() > rate:
-        log.warning(
-            "%.0f%% of the calibration texts share the highest score, so this detector may flag nothing at a "
-            "false-flag rate of %g. Choose another detector, or a higher rate.",
-            100 * tied.mean(),
-            rate,
-        )

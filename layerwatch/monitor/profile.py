@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,9 @@ from layerwatch.detectors.base import Detector, Features
 from layerwatch.detectors.conformal import Conformal
 from layerwatch.detectors.neighbours import Neighbours
 from layerwatch.detectors.registry import new_detector
-from layerwatch.errors import InputError
-from layerwatch.monitor import profile_folder
-from layerwatch.monitor.encoder import Encoder, Fingerprint
+from layerwatch.monitor import profile_folder, profile_models
+from layerwatch.monitor.encoder import Encoder
 from layerwatch.monitor.verdict import Neighbour, Verdict
-from layerwatch.monitor.voters import voters_for
 
 EXAMPLE_CHARS = 300  # of each reference text, kept to be shown as a neighbour
 # A model that overflows on a message has not seen its like, so the message is flagged.
@@ -88,11 +86,6 @@ class Profile:
             :12
         ]
 
-    @property
-    def members(self) -> Sequence[Encoder]:
-        """The other models of an ensemble."""
-        return self.encoder.voters.members if self.encoder.voters else ()
-
     def judge(self, features: Features) -> list[Verdict]:
         """One verdict a row."""
         if not len(features):
@@ -133,16 +126,7 @@ class Profile:
         encoder, fit, calibration = self.encoder, self.fit, self.calibration
         settings = {
             "id": self.id,
-            "model": {
-                "source": encoder.source,
-                "precision": encoder.precision,
-                "max_tokens": encoder.max_tokens,
-                "fingerprint": asdict(encoder.fingerprint),
-            },
-            "members": [
-                {"source": member.source, "fingerprint": asdict(member.fingerprint)}
-                for member in self.members
-            ],
+            **profile_models.describe(encoder),
             "detector": fit.detector_name,
             "reference": fit.counts,
             "calibration": {k: v for k, v in vars(calibration).items() if not isinstance(v, np.ndarray)},
@@ -173,23 +157,8 @@ class Profile:
     ) -> "Profile":
         """Read a profile and load its model. `model` and `members` say where any that moved are now."""
         settings, parts = profile_folder.read(Path(folder))
-        fitted_with = settings["model"]
         detector = new_detector(settings["detector"]).restore(parts["detector.safetensors"])
-        stored = settings.get("members", [])
-        if members and len(members) != len(stored):
-            raise InputError(f"The profile {folder} has {len(stored)} ensemble members, not {len(members)}.")
-        members = members or [_source(folder, member, "--member, or `members`") for member in stored]
-        encoder = Encoder(
-            model or _source(folder, fitted_with, "--model, or `model`"),
-            device=device,
-            precision=fitted_with["precision"],
-            max_tokens=fitted_with["max_tokens"],
-            token_budget=token_budget,
-        )
-        _check_same(folder, fitted_with, encoder)
-        encoder.voters = voters_for(settings["detector"], detector, encoder, members)
-        for described, member in zip(stored, encoder.voters.members if encoder.voters else (), strict=True):
-            _check_same(folder, described, member)
+        encoder = profile_models.load(folder, settings, detector, model, members, device, token_budget)
         fit = Fit(
             settings["detector"],
             detector.to(encoder.device),
@@ -202,28 +171,6 @@ class Profile:
         if (digests := parts["reference.safetensors"].get("calibration")) is not None:
             arrays["digests"] = digests.numpy()
         return cls(encoder, fit, Calibration(**settings["calibration"], **arrays))
-
-
-def has_members(folder: Path) -> bool:
-    """Whether the stored profile is an ensemble's."""
-    return bool(profile_folder.read_manifest(folder).get("members"))
-
-
-def _source(folder: str | Path, described: dict[str, Any], setting: str) -> str:
-    if (source := Path(described["source"])).is_absolute() and not source.is_dir():
-        raise InputError(
-            f"The profile {folder} was fitted with the model in {source}, which is not there. "
-            f"Say where it is now with {setting} in the config."
-        )
-    return str(described["source"])
-
-
-def _check_same(folder: str | Path, described: dict[str, Any], encoder: Encoder) -> None:
-    if mismatch := Fingerprint(**described["fingerprint"]).mismatch(encoder.fingerprint):
-        raise InputError(
-            f"The model {encoder.source} is not the one that the profile {folder} was fitted with: "
-            f"{mismatch}. Fit a new profile, or use the original model."
-        )
 
 
 def measure(encoder: Encoder, detector: Detector, features: Features) -> NDArray[np.float32]:
