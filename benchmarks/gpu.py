@@ -18,12 +18,18 @@ from sklearn.metrics import roc_auc_score
 
 import layerwatch
 from benchmarks.common import SST2_MODEL, Baseline, rate, rows, texts
+from layerwatch.detectors import DEFAULT_DETECTOR
 from layerwatch.monitor.scoring import stream_verdicts
 
 
-def fit(model: str, precision: str) -> layerwatch.Profile:
+def fit(model: str, detector: str, precision: str) -> layerwatch.Profile:
     return layerwatch.fit(
-        model, rows("sst2/train"), calibration=texts("sst2/test")[:900], device="cuda", precision=precision
+        model,
+        rows("sst2/train"),
+        calibration=texts("sst2/test")[:900],
+        detector=detector,
+        device="cuda",
+        precision=precision,
     )
 
 
@@ -32,8 +38,8 @@ def in_micro_batches(profile: layerwatch.Profile, size: int, messages: list[str]
         yield from profile.judge(profile.encoder.encode(messages[start : start + size]))
 
 
-def speed(model: str) -> None:
-    profile = fit(model, "bf16")
+def speed(model: str, detector: str) -> None:
+    profile = fit(model, detector, "bf16")
 
     def scoring(verdicts, *arguments):
         return lambda messages: deque(verdicts(profile, *arguments, messages), maxlen=0)
@@ -60,12 +66,12 @@ def speed(model: str) -> None:
     print(f"GPU memory reserved, baselines included: {torch.cuda.max_memory_reserved() / 1e9:.1f} GB")
 
 
-def agreement(model: str) -> None:
+def agreement(model: str, detector: str) -> None:
     normal, strange = texts("sst2/test")[900:], texts("banking77/test")
     messages, truth = normal + strange, np.arange(len(normal) + len(strange)) >= len(normal)
     flags = {}
     for precision in ("fp32", "bf16"):
-        profile = fit(model, precision)
+        profile = fit(model, detector, precision)
         verdicts, others = layerwatch.score(profile, messages), list(in_micro_batches(profile, 7, messages))
         scores, other_scores = (np.array([v.score for v in run]) for run in (verdicts, others))
         flags[precision], other_flags = (np.array([v.flagged for v in run]) for run in (verdicts, others))
@@ -82,6 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=["speed", "agreement"])
     parser.add_argument("--model", default=SST2_MODEL)
+    parser.add_argument("--detector", default=DEFAULT_DETECTOR)
     parser.add_argument("--random-weights", action="store_true", help="needs only a config and a tokenizer")
     arguments = parser.parse_args()
     transformers.utils.logging.disable_progress_bar()
@@ -96,7 +103,7 @@ def main() -> None:
             transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
             transformers.AutoTokenizer.from_pretrained(model).save_pretrained(folder)
             model = folder
-        {"speed": speed, "agreement": agreement}[arguments.measure](model)
+        {"speed": speed, "agreement": agreement}[arguments.measure](model, arguments.detector)
 
 
 if __name__ == "__main__":

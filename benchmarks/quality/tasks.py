@@ -107,4 +107,6 @@ TASKS = [
     Task("de-xstance", MULTILINGUAL, 600, 2),
     Task("es-tweet-sentiment", MULTILINGUAL, 1000, 2),
     Task("es-tweet-inde", MULTILINGUAL, 700, 2),
+    Task("es-cine", MULTILINGUAL, 300, 2),
+    Task("de-xnli", MULTILINGUAL, 500, 2),
 ]

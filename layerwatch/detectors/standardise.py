@@ -29,13 +29,15 @@ class Standardiser(Learner):
 
 
 class LengthStandardiser(Learner):
-    """Standardises each column among normal texts of the same length.
+    """Standardises each column, after adding what a text's length hides.
 
-    A mean over n tokens wanders by about 1/sqrt(n), so a short normal text lies further out than a long
-    strange one. Each column is regressed on 1/sqrt(n), within the lengths seen, and the rest standardised.
+    A mean over n tokens wanders by about 1/sqrt(n), so a long strange text can lie nearer the centre than a
+    short normal one. Each column is regressed on 1/sqrt(n), from the median length to the longest seen.
+    Length only ever raises a score: among long texts, a short one must not be excused for being short.
     """
 
-    bounds: Tensor  # (2,) the shortest and longest
+    bounds: Tensor  # (2,) the median and longest
+    usual: Tensor  # (1,) the mean of 1/sqrt(n)
     slopes: Tensor
 
     def __init__(self) -> None:
@@ -43,20 +45,24 @@ class LengthStandardiser(Learner):
         self.rest = Standardiser()
 
     def fit(self, columns: Tensor, lengths: Tensor) -> Self:
-        wander = lengths.double().rsqrt()
-        wander -= wander.mean()
+        self.learn(bounds=torch.stack([lengths.quantile(0.5), lengths.max()]))
+        wander = self._wander(lengths).double()
+        centred = wander - wander.mean()
         slopes = (
-            wander @ (columns.double() - columns.double().mean(0)) / wander.square().sum().clamp(min=1e-12)
+            centred @ (columns.double() - columns.double().mean(0)) / centred.square().sum().clamp(min=1e-12)
         )
-        self.learn(bounds=torch.stack(lengths.aminmax()), slopes=slopes.float())
-        self.rest.fit(self._level(columns, lengths))
+        self.learn(usual=wander.mean(0, keepdim=True).float(), slopes=slopes.float())
+        self.rest.fit(self._raised(columns, lengths))
         return self
 
     def transform(self, columns: Tensor, lengths: Tensor) -> Tensor:
-        return self.rest.transform(self._level(columns, lengths))
+        return self.rest.transform(self._raised(columns, lengths))
 
-    def _level(self, columns: Tensor, lengths: Tensor) -> Tensor:
-        return columns - lengths.clamp(self.bounds[0], self.bounds[1]).rsqrt()[:, None] * self.slopes
+    def _wander(self, lengths: Tensor) -> Tensor:
+        return lengths.clamp(self.bounds[0], self.bounds[1]).rsqrt()
+
+    def _raised(self, columns: Tensor, lengths: Tensor) -> Tensor:
+        return columns + ((self.usual - self._wander(lengths))[:, None] * self.slopes).clamp(min=0)
 
 
 def by_depth(layers: Tensor) -> Tensor:

@@ -40,10 +40,16 @@ def standardised(column):
 )
 def test_the_formula(n_classes, weights):
     classes, asked = np.arange(120) % n_classes, Features.join([HELD_OUT, QUERIES])
-    wander = asked.lengths.clamp(HELD_OUT.lengths.min(), HELD_OUT.lengths.max()).double().numpy() ** -0.5
+    wander = (
+        asked.lengths.clamp(np.median(HELD_OUT.lengths).item(), HELD_OUT.lengths.max()).double().numpy()
+        ** -0.5
+    )
 
     def by_length(column):
-        return standardised(column - stats.linregress(wander[:40], column[:40]).slope * wander)
+        line = stats.linregress(wander[:40], column[:40])
+        return standardised(
+            column + np.maximum(column[:40].mean() - (line.intercept + line.slope * wander), 0)
+        )
 
     def gaussians(states):
         means = np.stack([states[classes == c].mean(0) for c in range(n_classes)])
@@ -103,12 +109,10 @@ def test_what_it_keeps_does_not_grow_with_the_reference(monkeypatch):
     assert shapes(2)["nearest.bank"] == (2, 150, 8)
 
 
-def test_a_long_text_is_judged_against_long_normal_ones():
-    lengths = torch.tensor([4.0, 100.0]).repeat(100)
-    distances = 10 / lengths.sqrt()[:, None] + 0.1 * normal(0, 200, 1)  # 5 for short texts, and 1 for long
-    scale = LengthStandardiser().fit(distances, lengths)
-    short, long, longer = scale.transform(
-        torch.tensor([[5.0], [2.0], [2.0]]), torch.tensor([4.0, 100, 10_000])
+def test_length_raises_a_long_texts_score_and_never_lowers_a_short_ones():
+    lengths = torch.arange(1.0, 101)
+    scale = LengthStandardiser().fit(10 / lengths.sqrt()[:, None], lengths)
+    short, median, long, longer = scale.transform(
+        torch.full((4, 1), 2.0), torch.tensor([1, 50.5, 100, 10_000])
     )
-    assert abs(short) < 0.5
-    assert long == longer == pytest.approx(10, rel=0.2)
+    assert short == median < long == longer
