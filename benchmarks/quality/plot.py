@@ -17,8 +17,9 @@ def plot(summary: Summary, path: Path) -> None:
         {DEFAULT_DETECTOR: ("The default", COLOURS[0]), BASELINE: ("The baseline", COLOURS[1])},
     )
     with matplotlib.rc_context(STYLE | {"svg.fonttype": "none", "font.sans-serif": ["DejaVu Sans", "Arial"]}):
-        figure = Figure(figsize=(10, 4.2), layout="constrained")
+        figure = Figure(figsize=(10, 4.8), layout="constrained")
         methods, tasks = figure.subplots(1, 2)
+        below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.14), "ncols": 2}
 
         def place(names: list[str]) -> list[list[float]]:
             return [[mean(results, name, kind) for name in names] for kind in ("far", "near")]
@@ -31,10 +32,9 @@ def plot(summary: Summary, path: Path) -> None:
             for kind, marker in (("far", "o"), ("near", "x")):
                 values = [mean([result], name, kind) for result in results]
                 tasks.plot(values, names, marker, color=colour, label=f"{label}, {kind}")
-        methods.set(xlabel="Far AUROC", ylabel="Near AUROC", xlim=(0.5, 1), title="Every method and option")
-        methods.set_ylim(bottom=0.45)
-        methods.legend(loc="upper left")
+        methods.set(xlabel="Far AUROC", ylabel="Near AUROC", title="Every method and option")
+        methods.legend(**below)
         tasks.set(xlabel="AUROC", title="By task")
         tasks.invert_yaxis()
-        tasks.legend(loc="lower left", fontsize=8.5)
+        tasks.legend(**below)
         figure.savefig(path, metadata={"Date": None})
