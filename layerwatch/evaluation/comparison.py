@@ -28,9 +28,8 @@ from layerwatch.monitor.voters import DropoutVoters, Ensemble
 from layerwatch.text import Text, digest, unjoined
 
 _RESAMPLES = 200
-_TUNING_SHARE = (
-    0.2  # of the labelled known rows: supervised methods learn from them, and none is ranked on them
-)
+# Of the labelled known rows: supervised methods learn from them, and none is ranked on them.
+_TUNING_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -169,9 +168,8 @@ def _set_aside(rows: list[Row], labels: dict[int, int]) -> tuple[list[int], list
     """The places of the rows to tune on, and of those to rank on. No text is in both."""
     place_of = {digest(rows[place].text): place for place in labels}
     chosen = set(sorted(place_of)[: int(len(place_of) * _TUNING_SHARE)])
-    return sorted(place_of[key] for key in chosen), [
-        p for p, row in enumerate(rows) if digest(row.text) not in chosen
-    ]
+    ranked = [place for place, row in enumerate(rows) if digest(row.text) not in chosen]
+    return sorted(place_of[key] for key in chosen), ranked
 
 
 def _rank(name: str, columns: Tensor, sizes: list[int]) -> dict[str, Any]:

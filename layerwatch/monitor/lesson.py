@@ -63,10 +63,8 @@ def plan_lesson(
     calibrating = {digest(row.text) for row in normal.rows}
     learned = {digest(row.text) for row in rows}
     if ood is not None:
-        every, taken = (
-            splits.sample_reference(as_rows(ood), _MAX_OOD_EXAMPLES),
-            reference | calibrating | learned,
-        )
+        every = splits.sample_reference(as_rows(ood), _MAX_OOD_EXAMPLES)
+        taken = reference | calibrating | learned
         if not (examples := [row for row in every.rows if digest(row.text) not in taken]):
             raise InputError("The OOD examples hold no text that is not also given as normal.")
         if both := len(every.digests & taken):

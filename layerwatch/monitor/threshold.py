@@ -33,10 +33,10 @@ def set_threshold(
         advance(len(features))
     scores, confidences, predictions = np.concatenate(tables).T
     first_row: dict[bytes, int] = {}
-    repeats = [first_row.setdefault(digest(text), i) != i for i, text in enumerate(normal.texts)]
+    repeats = np.array([first_row.setdefault(digest(text), i) != i for i, text in enumerate(normal.texts)])
     counts = {"blank": normal.blank, "in_reference": normal.in_reference}
     tolerance = _ROUNDING[encoder.precision] * float(np.subtract(*np.quantile(scores, [0.84, 0.16]))) / 2
-    _warn_of_ties(scores[~np.array(repeats)], rate, tolerance)
+    _warn_of_ties(scores[~repeats], rate, tolerance)
     return Calibration(
         rate,
         held_out,
@@ -45,7 +45,7 @@ def set_threshold(
         scores.copy(),
         confidences.copy(),
         predictions.astype(np.int32),
-        np.array(repeats),
+        repeats,
         digest_table(first_row),
     )
 
