@@ -38,6 +38,11 @@ def digest(text: Text) -> bytes:
     return hashlib.blake2b(folded.encode("utf-8", "surrogatepass"), digest_size=8).digest()
 
 
+def segment_name(value: object) -> str | None:
+    """None for what is no single value."""
+    return clean(str(value)[:64]) if isinstance(value, str | int | float) else None
+
+
 def printable(text: str) -> str:
     """One line that is safe for a terminal or a log: control characters become spaces."""
     return "".join(character if character.isprintable() else " " for character in text)

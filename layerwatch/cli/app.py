@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from layerwatch.cli import calibrate, demo, detectors, evaluate, fit, grafana, logs, run, score
+from layerwatch.cli import calibrate, demo, detectors, evaluate, fit, grafana, logs, replay, run, score
 from layerwatch.errors import InputError, ServiceError
 
 log = logging.getLogger("layerwatch")
@@ -25,6 +25,7 @@ for command in (
     evaluate.evaluate,
     detectors.detectors,
     run.run,
+    replay.replay,
 ):
     app.command(cls=evaluate.ManyOod if command is evaluate.evaluate else None)(command)
 app.add_typer(grafana.app, name="grafana")

@@ -1,5 +1,6 @@
 """`layerwatch fit`"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -46,6 +47,7 @@ def fit(
     text_column: options.TextColumn = "text",
     pair_column: options.PairColumn = None,
     label_column: options.LabelColumn = None,
+    segment_column: options.SegmentColumn = None,
     encoding: options.Encoding = None,
 ) -> None:
     """Build a profile: what normal text looks like to a model."""
@@ -56,12 +58,16 @@ def fit(
     check_writable(out)
     labelled, plain = Columns(text_column, pair_column, label_column), Columns(text_column, pair_column)
     needs_labels = isinstance(new_detector(detector), Supervised) and ood_examples is None
+    # Otherwise the calibration rows may have labels or not. They calibrate the accuracy estimate.
+    optional = {"label": () if ignore_labels else (label_column or "label",)}
+    normal = labelled if needs_labels else replace(plain, usual=optional)
     rows = read_rows(data, labelled, encoding)
     with progress_bars() as progress:
         profile = layerwatch.fit(
             model,
             (Row(row.text) for row in rows) if ignore_labels else rows,
-            calibration=calibration and read_rows(calibration, labelled if needs_labels else plain, encoding),
+            calibration=calibration
+            and read_rows(calibration, replace(normal, segment=segment_column), encoding),
             false_flag_rate=false_flag_rate,
             detector=detector,
             members=members or (),

@@ -26,6 +26,12 @@ PairColumn = Annotated[
 LabelColumn = Annotated[
     str | None, Option(help="That of the label; label if there is one.", rich_help_panel=_FILE)
 ]
+SegmentColumn = Annotated[
+    str | None, Option(help="That of a message's tenant, language or the like.", rich_help_panel=_FILE)
+]
+TimeColumn = Annotated[
+    str | None, Option(help="That of the time; timestamp or time if there is one.", rich_help_panel=_FILE)
+]
 Encoding = Annotated[
     str | None, Option(help="If it is none of UTF-8, UTF-16 and Windows-1252.", rich_help_panel=_FILE)
 ]

@@ -40,7 +40,7 @@ def progress_bars(visible: bool = True) -> Iterator["Progress"]:
         yield start
 
 
-def print_summary(profile: "Profile", folder: Path) -> None:
+def print_summary(profile: "Profile", folder: Path, old: "Profile | None" = None) -> None:
     encoder, counts, calibration = profile.encoder, profile.fit.counts, profile.calibration
     head = f"{len(encoder.labels)} labels" if encoder.labels else "no classifier head"
     source = "held out of the reference" if calibration.held_out else "of normal text"
@@ -70,6 +70,16 @@ def print_summary(profile: "Profile", folder: Path) -> None:
         "Promise": f"{calibration.false_flag_rate * 100:g}% of messages like those rows are flagged; "
         f"with that many rows, between {low * 100:.2g}% and {high * 100:.3g}% (95% interval)",
     }
+    if len(encoder.labels) > 1:
+        curve = calibration.accuracy_curve
+        lines["Accuracy"] = "estimated from " + (
+            "confidence, calibrated on labels"
+            if curve
+            else "raw confidence, for want of labelled calibration rows"
+        )
+    if old is not None:
+        flagged = (calibration.scores > old.conformal.threshold).mean()
+        lines["Before"] = f"profile {old.id} flags {flagged:.1%} of these rows, which now define normal"
     if calibration.held_out:
         lines["Caution"] = (
             "if the classifier was trained on those rows, expect more: see `layerwatch calibrate`"

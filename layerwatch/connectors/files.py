@@ -12,7 +12,8 @@ from layerwatch.connectors import tables
 from layerwatch.connectors.tables import Cells, Columns
 from layerwatch.connectors.textio import Lines, head, open_bytes
 from layerwatch.errors import InputError
-from layerwatch.text import Text, clean
+from layerwatch.text import Text, clean, segment_name
+from layerwatch.times import parse_time
 
 
 class Row(NamedTuple):
@@ -24,6 +25,19 @@ class Row(NamedTuple):
         """Without outer white space or lone surrogates. A blank pair makes it a single text."""
         text, pair = clean(text.strip()), clean(pair.strip())
         return cls((text, pair) if text and pair else text, label_name(label))
+
+
+class TrafficRow(Row):
+    """A row of past traffic. It passes as a `Row` wherever its time and segment do not matter."""
+
+    time: int | None = None  # ms
+    segment: str | None = None
+
+    @classmethod
+    def of(cls, row: Row, time: int | None, segment: str | None) -> "TrafficRow":
+        made = cls(*row)
+        made.time, made.segment = time, segment
+        return made
 
 
 class TextFile:
@@ -38,7 +52,20 @@ class TextFile:
 
     def _row(self, place: str, values: Mapping[str, Any]) -> Row:
         text, pair = self._string(place, values["text"]), self._string(place, values.get("pair"))
-        return Row.tidied(text, pair, values.get("label"))
+        row = Row.tidied(text, pair, values.get("label"))
+        if "time" not in values and "segment" not in values:
+            return row
+        time = self._time(place, values.get("time")) if row.text else None
+        return TrafficRow.of(row, time, segment_name(label_name(values.get("segment"))))
+
+    def _time(self, place: str, value: object) -> int | None:
+        try:
+            return None if label_name(value) is None else parse_time(value)
+        except ValueError:
+            raise InputError(
+                f"{self._path}, {place}: cannot read the time {value!r:.40}. Write it as in "
+                "2026-01-31T12:00:00Z, or as seconds or milliseconds since 1970."
+            ) from None
 
     def _string(self, place: str, value: object) -> str:
         if value is not None and not isinstance(value, str):
@@ -87,6 +114,6 @@ def _choose_reader(
         and len(header.names) > 1
         and (not header.titles or header.delimiter == "\t")
     )
-    if is_table or columns.pair or columns.label or (header is not None and columns != Columns()):
+    if is_table or columns.named or (header is not None and columns.text != "text"):
         return tables.delimited(lines, columns, "\t,;")
     return partial(tables.plain_lines, lines)

@@ -2,7 +2,8 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Mapping
+import html
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -96,6 +97,23 @@ class Grafana:
         else:
             kept = {key: existing[key] for key in ("isPaused", "notification_settings") if existing.get(key)}
             self._call(rules.update_alertrule, uid, body | kept, disable_provenance=True)
+
+    def put_annotation(
+        self, key: str, tags: Sequence[str], start: int, end: int, lines: Sequence[str]
+    ) -> None:
+        """Add the annotation that has the tag `key`, or replace it. It belongs to no one dashboard."""
+        annotations = self._api.annotations
+        # Grafana shows the text as HTML.
+        body: dict[str, Any] = {
+            "time_from": start,
+            "time_to": end,
+            "tags": [*tags, key],
+            "text": "<br>".join(map(html.escape, lines)),
+        }
+        if existing := self._call(annotations.find_annotations, tags=[key], ann_type="annotation", limit=1):
+            self._call(annotations.update_annotation, existing[0]["id"], **body)
+        else:
+            self._call(annotations.add_annotation, panel_id=0, **body)
 
     def _find(self, get: Callable[[str], Any], uid: str) -> Any:
         return self._call(get, uid, may_be_missing=True)

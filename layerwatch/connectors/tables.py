@@ -3,8 +3,8 @@
 import csv
 import json
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -15,35 +15,51 @@ from layerwatch.errors import InputError
 log = logging.getLogger(__name__)
 
 _HEADER_LINES = 30  # how far down a header may stand, under titles and notes
+_USUAL: dict[str, Sequence[str]] = {
+    "text": (),
+    "pair": ("text_pair",),
+    "label": ("label",),
+    "time": (),
+    "segment": (),
+}
 
 Cells: TypeAlias = Iterator[tuple[str, Mapping[str, Any]]]
-"""Where each record stands ("line 7"), and its values under "text", "pair" and "label"."""
+"""Where each record stands ("line 7"), and its values under the roles of `Columns`."""
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Names match whatever their case. A pair or label that is not named here is optional."""
+    """Names match whatever their case. A column that is named here must exist.
+
+    A role that is not named takes the first of its `usual` names that the file has, if any.
+    """
 
     text: str = "text"
     pair: str | None = None
     label: str | None = None
+    time: str | None = None
+    segment: str | None = None
+    usual: Mapping[str, Sequence[str]] = field(default_factory=dict)  # in addition to _USUAL
+
+    @property
+    def named(self) -> bool:
+        """Whether any column but the text's must exist."""
+        return bool(self.pair or self.label or self.time or self.segment)
 
     def find(self, names: Iterable[str], where: object) -> dict[str, str]:
         """The file's own spelling of each wanted column that it has."""
         names, found = list(names), {}
-        for role, given, usual in (
-            ("text", self.text, ""),
-            ("pair", self.pair, "text_pair"),
-            ("label", self.label, "label"),
-        ):
-            wanted = given or usual
-            matches = [n for n in names if n == wanted] or [n for n in names if _fold(n) == _fold(wanted)]
-            if len(matches) > 1:
-                raise InputError(f"{where} has {len(matches)} columns named {wanted!r}.")
-            if matches:
-                found[role] = matches[0]
-            elif given is not None:
-                raise _no_column(where, role, wanted, names)
+        for role, usual in (_USUAL | dict(self.usual)).items():
+            given = getattr(self, role)
+            for wanted in [given] if given else usual:
+                matches = [n for n in names if n == wanted] or [n for n in names if _fold(n) == _fold(wanted)]
+                if len(matches) > 1:
+                    raise InputError(f"{where} has {len(matches)} columns named {wanted!r}.")
+                if matches:
+                    found[role] = matches[0]
+                    break
+            if given is not None and role not in found:
+                raise _no_column(where, role, given, names)
         return found
 
 

@@ -2,9 +2,10 @@
 
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from itertools import takewhile
 from threading import Event
 
 import orjson
@@ -24,6 +25,7 @@ from layerwatch.text import Text, parts
 
 _INPUT = "traffic"
 _PATIENCE_SECONDS = 300
+_ENCORES = 5
 
 
 def show(
@@ -48,13 +50,18 @@ def show(
         with Live(view, console=console) if console.is_terminal else ExitStack():
             view.begin("Normal traffic")
             client.send(traffic.normal, speed)
-            view.begin("Drifting traffic: more and more messages are from elsewhere")
+            view.begin("Drifting traffic: over half of the messages are from elsewhere")
             client.send([text for text, _ in traffic.drifting], speed)
-            for _ in client.waiting("the last window"):
-                if client.caught_up():
-                    break
+            view.begin("Normal traffic again")
+            client.send(traffic.recovery, speed)
+            client.catch_up()
+            # So few texts may not be enough to show that the drift is over.
+            again = (traffic.normal + traffic.recovery) * _ENCORES
+            client.send(takewhile(lambda _: view.incident_is_open, again), speed)
+            client.catch_up()
             if not stop.is_set():
                 console.print(_summary(client, traffic), soft_wrap=True)
+                console.print(view.outcome(), soft_wrap=True)
             if serve_on:
                 view.begin(f"Serving {service.metrics_url}, and scoring the topic {_INPUT}. Ctrl-C ends it.")
                 while not stop.is_set():
@@ -75,6 +82,7 @@ def _settings(broker: str) -> Settings:
             "profile": "in memory",
             "kafka": {"bootstrap_servers": broker, "topics": {"input": _INPUT}},
             "window": {"seconds": 3, "grace_seconds": 1},
+            "drift": {"repeat_horizon": 0},  # normal texts may be sent again
             "metrics": {"listen": f"{host}:{port}"},
         }
     )
@@ -92,13 +100,13 @@ class _Client:
         self._consumer.assign(
             [
                 TopicPartition(topic, partition, OFFSET_BEGINNING)
-                for topic in (self._topics.review, self._topics.windows)
+                for topic in (self._topics.review, self._topics.windows, self._topics.alerts)
                 for partition in self._producer.list_topics(topic, timeout=10).topics[topic].partitions
             ]
         )
         self.sent = 0
 
-    def send(self, texts: list[Text], speed: float) -> None:
+    def send(self, texts: Iterable[Text], speed: float) -> None:
         started = time.monotonic()
         for number, text in enumerate(texts, 1):
             if self._stop.is_set():
@@ -112,9 +120,7 @@ class _Client:
     def read(self, seconds: float) -> None:
         for message in self._consumer.consume(1000, max(seconds, 0)):
             if message.error() is None:
-                record = orjson.loads(message.value() or b"")
-                is_window = message.topic() == self._topics.windows
-                (self._view.add_window if is_window else self._view.flags.append)(record)
+                self._view.add(orjson.loads(message.value() or b""))
 
     def waiting(self, what: str) -> Iterator[None]:
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -124,9 +130,13 @@ class _Client:
             self.read(0.1)
             yield
 
-    def caught_up(self) -> bool:
-        scored, flagged = (sum(w[key] for w in self._view.windows.values()) for key in ("scored", "flagged"))
-        return bool(scored >= self.sent and len(self._view.flags) >= flagged)
+    def catch_up(self) -> None:
+        windows = self._view.windows.values()
+        for _ in self.waiting("the last window"):
+            scored, flagged = (sum(window[key] for window in windows) for key in ("scored", "flagged"))
+            if scored >= self.sent and len(self._view.flags) >= flagged:
+                break
+        self.read(0.5)  # an incident's record is on another topic
 
     def flagged_offsets(self) -> set[int]:
         return {flag["source"]["offset"] for flag in self._view.flags}
@@ -138,6 +148,7 @@ class _Client:
 
 def _summary(client: _Client, traffic: Traffic) -> str:
     strange = [False] * len(traffic.normal) + [flag for _, flag in traffic.drifting]
+    strange += [False] * (client.sent - len(strange))
     flagged = client.flagged_offsets()
     shares = []
     for kind, name in ((False, "normal messages"), (True, "messages from elsewhere")):

@@ -12,6 +12,7 @@ from layerwatch.text import Text
 _SAMPLE = Path(__file__).parent / "sample"
 _MOST = 1200  # normal texts used, which keeps the demo short
 _FEWEST = 150
+_SAMPLE_OTHERS = 100
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,11 @@ class Traffic:
     calibration: list[Text]
     normal: list[Text]
     drifting: list[tuple[Text, bool]]  # and whether each is from elsewhere
+    recovery: list[Text]  # normal again
 
 
 def load_traffic(data: Path | None, drift: Path | None) -> Traffic:
-    """Disjoint texts for each purpose. In the second phase, more and more are from elsewhere."""
+    """Disjoint texts for each purpose. In the second phase, over half are from elsewhere."""
     if data is not None and data.is_dir():
         train, test = _find(data, "train"), _find(data, "test")
         if train is None or test is None:
@@ -36,25 +38,28 @@ def load_traffic(data: Path | None, drift: Path | None) -> Traffic:
         reference, unseen = texts[: len(texts) * 2 // 5], texts[len(texts) * 2 // 5 :]
     if len(unseen) < _FEWEST * 3 // 5:
         raise InputError(f"{data} has too few texts for the demo, which needs {_FEWEST}.")
-    others = _texts(drift or _SAMPLE / "other_domains.txt")
+    # The sample's first subjects only, since a real shift is about a few things.
+    others = _texts(drift) if drift else _texts(_SAMPLE / "other_domains.txt", _SAMPLE_OTHERS)
     if not others:
         raise InputError(f"{drift} has no texts.")
 
-    first, second = len(unseen) * 9 // 20, len(unseen) * 8 // 10
-    chance, remaining = random.Random(0), unseen[second:]
+    first, second, third = (len(unseen) * percent // 100 for percent in (45, 60, 72))
+    chance, remaining = random.Random(0), unseen[second:third]
     drifting: list[tuple[Text, bool]] = []
     while remaining and others:
-        strange = chance.random() < min(0.6, 0.2 + len(drifting) / 300)
+        strange = chance.random() < 0.6
         drifting.append(((others if strange else remaining).pop(), strange))
     description = str(data) if data else "model-written film reviews"
-    return Traffic(description, reference, unseen[:first], unseen[first:second], drifting)
+    return Traffic(
+        description, reference, unseen[:first], unseen[first:second], drifting, remaining + unseen[third:]
+    )
 
 
 def _find(folder: Path, stem: str) -> Path | None:
     return min(folder.glob(f"{stem}.*"), default=None)
 
 
-def _texts(path: Path) -> list[Text]:
-    texts = list(dict.fromkeys(row.text for row in read_rows(path, Columns()) if row.text))
+def _texts(path: Path, most: int | None = None) -> list[Text]:
+    texts = list(dict.fromkeys(row.text for row in read_rows(path, Columns()) if row.text))[:most]
     random.Random(0).shuffle(texts)
     return texts

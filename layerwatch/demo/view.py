@@ -8,6 +8,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
+from layerwatch.monitor.drift.wording import details, headline
 from layerwatch.text import printable
 
 _BAR = 40  # characters for a rate of 100%
@@ -23,11 +24,30 @@ class View:
         self._phase = ""
         self.windows: dict[str, Mapping[str, Any]] = {}
         self.flags: list[Mapping[str, Any]] = []
+        self._incidents: dict[str, Mapping[str, Any]] = {}  # the latest record of each
 
     def begin(self, phase: str) -> None:
         self._phase = phase
         if not self._console.is_terminal:
             self._console.print(f"\n{phase}")
+
+    @property
+    def incident_is_open(self) -> bool:
+        return any(record["end"] is None for record in self._incidents.values())
+
+    def add(self, record: Mapping[str, Any]) -> None:
+        if "type" not in record:
+            self.flags.append(record)
+        elif record["type"] == "window":
+            self.add_window(record)
+        else:
+            self._incidents[record["id"]] = record
+            if not self._console.is_terminal and "state" in record:
+                self._console.print(_incident(record), soft_wrap=True)
+
+    def outcome(self) -> str:
+        resolved = sum(record["end"] is not None for record in self._incidents.values())
+        return f"Incidents: {len(self._incidents)} opened, {resolved} resolved."
 
     def add_window(self, window: Mapping[str, Any]) -> None:
         self.windows[window["id"]] = window
@@ -40,7 +60,8 @@ class View:
             self._printed = len(self.flags)
 
     def __rich__(self) -> Group:
-        room = max(6, self._console.height - 9)
+        incident = next(map(_incident, reversed(self._incidents.values())), Text("No incident."))
+        room = max(6, self._console.height - 12 - incident.plain.count("\n"))
         windows = list(self.windows.values())[-(room * 3 // 5) :]
         lines = [self._window_line(window) for window in windows] or [Text("The first window is still open.")]
         flags = Table(box=None, expand=True, pad_edge=False)
@@ -55,6 +76,7 @@ class View:
             Panel(
                 Group(*lines), title=f"OOD rate by window (normal: {self._expected:.0%})", title_align="left"
             ),
+            Panel(incident, title="Alerts topic", title_align="left"),
             Panel(flags, title=f"Review topic: {len(self.flags)} flagged", title_align="left"),
         )
 
@@ -65,3 +87,9 @@ class View:
         block = "█" if self._console.encoding.startswith("utf") else "#"
         counts = f"{window['start'][11:19]} {window['flagged']:3} of {window['scored']:3} {rate:6.1%} "
         return Text.assemble(counts, (block * round(rate * _BAR), colour), no_wrap=True)
+
+
+def _incident(record: Mapping[str, Any]) -> Text:
+    state, colour = ("resolved", "green") if record["end"] else ("opened", "red")
+    title = Text.assemble((f"Incident {state}. ", f"bold {colour}"), headline(record))
+    return Text("\n  ", no_wrap=True, overflow="ellipsis").join([title, *map(Text, details(record))])

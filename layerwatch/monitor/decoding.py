@@ -10,7 +10,7 @@ import jmespath
 
 from layerwatch.connectors.transport import Record
 from layerwatch.monitor.settings import MessageSettings
-from layerwatch.text import Text, clean
+from layerwatch.text import Text, clean, segment_name
 
 MAX_TEXTS = 256  # in one record, so that its verdicts fit one scores record
 CAUSES = ("too_large", "invalid_utf8", "invalid_json", "too_deep", "no_text", "not_a_string", "blank")
@@ -108,7 +108,7 @@ class Decoder:
             segment = self._segment and _search(self._segment, value, "segment")
         except _Undecodable:  # no reason to leave the text unscored
             return None
-        return clean(str(segment)[:64]) if isinstance(segment, str | int | float) else None
+        return segment_name(segment)
 
     def _find_text(self, value: Any) -> Any:
         if self._settings.text != "text" and self._settings.format != "text":

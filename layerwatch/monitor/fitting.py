@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
@@ -122,12 +123,16 @@ def fit(
 def calibrate(
     profile: Profile, texts: Texts, *, false_flag_rate: float | None = None, progress: Progress = no_progress
 ) -> Profile:
-    """A new profile with the same detector, and a threshold and baseline from these normal texts."""
+    """A new profile with the same detector, and a threshold and baseline from these normal texts.
+
+    Rows with labels also calibrate the accuracy estimate.
+    """
     rate = profile.calibration.false_flag_rate if false_flag_rate is None else false_flag_rate
     _check_rate(rate)
     normal = splits.sample_calibration(as_rows(texts), digest_set(profile.fit.digests), rate)
     calibration = set_threshold(profile.encoder, profile.fit.detector, normal, rate, False, progress)
-    return Profile(profile.encoder, profile.fit, calibration)
+    curve = calibration.accuracy_curve or profile.calibration.accuracy_curve  # the classifier is the same
+    return Profile(profile.encoder, profile.fit, replace(calibration, accuracy_curve=curve))
 
 
 def _check_rate(rate: float) -> None:

@@ -9,15 +9,19 @@ from typing import Any
 import orjson
 from pydantic import TypeAdapter
 
+from layerwatch.monitor.drift.tracker import Drift, DriftState
 from layerwatch.monitor.event_time import EventClock
+from layerwatch.monitor.outbox import Letter
 from layerwatch.monitor.ranges import Ranges
 from layerwatch.monitor.scores_topic import Entry, Progress, Scores
-from layerwatch.monitor.settings import WindowSettings
+from layerwatch.monitor.settings import DriftSettings, WindowSettings
 from layerwatch.monitor.windows import Windows
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1  # the checkpoint is these dataclasses' fields, so renaming one makes a new format
+# The checkpoint is these dataclasses' fields, so renaming one makes a new format.
+FORMAT = 2
+_READABLE = (1, 2)  # format 2 only added fields, and each has a default
 
 
 @dataclass
@@ -34,19 +38,28 @@ class State:
     windows: Windows = field(default_factory=Windows)
     newest_window: dict[str, Any] | None = None  # closed
     notices: list[dict[str, Any]] = field(default_factory=list)  # records not yet confirmed by Kafka
+    drift: DriftState = field(default_factory=DriftState)
+    outbox: list[Letter] = field(default_factory=list)
 
 
 _STATE = TypeAdapter(State)
 
 
 class Ledger:
-    def __init__(self, monitor: str, settings: WindowSettings, checkpoint: bytes | None = None) -> None:
+    def __init__(
+        self,
+        monitor: str,
+        settings: WindowSettings,
+        checkpoint: bytes | None = None,
+        drift: DriftSettings | None = None,
+    ) -> None:
         """Raises ValueError for a checkpoint that is damaged or of another format."""
         self._monitor = monitor
         self._length = settings.seconds * 1000
         self._grace = round(settings.grace_seconds * 1000)
         self._stall = round(settings.stall_seconds * 1000)
         self.state = State() if checkpoint is None else _restore(checkpoint)
+        self.drift = Drift(monitor, drift or DriftSettings(), self.state.drift)
 
     def checkpoint(self) -> bytes:
         saved = orjson.dumps({"format": FORMAT, "state": self.state}, option=orjson.OPT_NON_STR_KEYS)
@@ -67,7 +80,9 @@ class Ledger:
         else:
             entries = self._first_deliveries(record)
             clock.hear(record["partition"], max((entry["time"] for entry in entries), default=None))
-            for window in self.state.windows.add(entries, self._length):
+            baseline = self.drift.baseline(record["profile"], record.get("baseline"))
+            self.state.notices += self.drift.observe(record["profile"], entries)
+            for window in self.state.windows.add(entries, self._length, baseline):
                 self.state.notices.append(window.next_record(self._monitor, closed=True))
 
     def close_windows(self) -> None:
@@ -104,8 +119,8 @@ class Ledger:
 def _restore(checkpoint: bytes) -> State:
     try:
         saved = orjson.loads(gzip.decompress(checkpoint))
-        if saved["format"] == FORMAT:
+        if saved["format"] in _READABLE:
             return _STATE.validate_python(saved["state"])
     except (OSError, EOFError, zlib.error, ValueError, KeyError, TypeError) as error:
         raise ValueError("it is damaged") from error
-    raise ValueError(f"it has format {saved['format']!r}, and this layerwatch reads format {FORMAT}")
+    raise ValueError(f"it has format {saved['format']!r}, and this layerwatch reads formats up to {FORMAT}")

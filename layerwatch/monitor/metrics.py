@@ -11,6 +11,8 @@ from prometheus_client.registry import Collector
 
 from layerwatch.connectors.transport import Record, Standing
 from layerwatch.monitor.decoding import CAUSES, Reject
+from layerwatch.monitor.drift.scope import BUDGET
+from layerwatch.monitor.drift.tracker import Drift
 from layerwatch.monitor.verdict import Verdict
 
 STAGES = ("poll", "decode", "encode", "score", "settle")
@@ -106,11 +108,39 @@ class WatcherMetrics(Collector):
         self.unreadable = single(
             Counter, "scores_unreadable", "Records on the scores topic that were not ours"
         )
+        self.dropped = single(Counter, "notices_dropped", "Incident records that a full outbox gave up on")
+        incidents = metrics.family(Counter, "incidents", "Incidents opened, by their first signal", "signal")
+        self.incidents = {signal: incidents.labels(metrics.monitor, signal) for signal in BUDGET}
+        self._drifting = single(Gauge, "drift_active", "1 while an incident is open")
+        self._tested = single(Counter, "drift_tested", "Texts that the drift tests have weighed")
+        self._repeated = single(Counter, "drift_repeats", "Texts that the drift tests skipped as repeats")
+        self._waiting = metrics.family(Gauge, "notices_waiting", "Incident records not delivered", "receiver")
+        self._segments: Mapping[str, bool] = {}
         self.window: Mapping[str, Any] | None = None  # the newest closed window's record
         self._monitor = metrics.monitor
         metrics.registry.register(self)
 
+    def show_drift(self, drift: Drift | None) -> None:
+        """None on a standby."""
+        self._drifting.set(bool(drift and drift.state.incidents))
+        self._segments = drift.drifting_segments() if drift else {}
+        tested, repeated = drift.take_counts() if drift else (0, 0)
+        self._tested.inc(tested)
+        self._repeated.inc(repeated)
+
+    def show_outbox(self, waiting: Mapping[str, int]) -> None:
+        for receiver, count in waiting.items():
+            self._waiting.labels(self._monitor, receiver).set(count)
+
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        segments = GaugeMetricFamily(
+            "layerwatch_segment_drift_active",
+            "1 while a segment's tests find drift",
+            labels=["monitor", "segment"],
+        )
+        for segment, drifting in self._segments.items():
+            segments.add_metric([self._monitor, segment], drifting)
+        yield segments
         if (window := self.window) is None:
             return
         low, high = window["ood_rate_interval"]
@@ -125,8 +155,12 @@ class WatcherMetrics(Collector):
         ):
             yield self._gauge(name, description, (), {(): value})
         for name, description in (("ood_rate", "The share flagged"), ("scored", "Texts scored")):
-            values = {(label,): counts[name] for label, counts in window["by_class"].items()}
-            yield self._gauge(f"class_{name}", f"{description} by predicted class", ("class",), values)
+            for kind in ("class", "segment"):  # a window from a format 1 checkpoint lacks the later fields
+                values = {(label,): counts[name] for label, counts in window.get(f"by_{kind}", {}).items()}
+                yield self._gauge(f"{kind}_{name}", f"{description} by {kind}", (kind,), values)
+        if accuracy := window.get("accuracy"):
+            yield self._gauge("accuracy_estimate", "The estimated accuracy", (), {(): accuracy["estimate"]})
+            yield self._gauge("accuracy_reliable", "1 if that can be trusted", (), {(): accuracy["reliable"]})
         layers = {(f"{layer:02}",): score for layer, score in enumerate(window["layers"])}
         yield self._gauge("layer_score", "The mean score by layer", ("layer",), layers)
 

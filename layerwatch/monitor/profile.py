@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from layerwatch.detectors.accuracy import AccuracyCurve
 from layerwatch.detectors.base import Detector, Features
 from layerwatch.detectors.conformal import Conformal
 from layerwatch.detectors.neighbours import Neighbours
 from layerwatch.detectors.registry import new_detector
 from layerwatch.monitor import profile_folder, profile_models
+from layerwatch.monitor.calibration import Calibration as Calibration
 from layerwatch.monitor.encoder import Encoder
 from layerwatch.monitor.verdict import Neighbour, Verdict
 
@@ -47,21 +49,7 @@ class Fit:
     counts: dict[str, int]  # rows: fitted, pairs, standardising, blank, repeated, unsampled, tuning; classes
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """Verdicts on normal messages: the threshold, and the baseline that traffic is compared with."""
-
-    false_flag_rate: float
-    held_out: bool  # from the reference, for want of unseen text
-    tolerance: float  # scores this close count as equal
-    counts: dict[str, int]  # rows left out: blank, in_reference
-    scores: NDArray[np.float32]
-    confidences: NDArray[np.float32]
-    predictions: NDArray[np.int32]
-    repeats: NDArray[np.bool_]  # the text also stands in an earlier row
-    digests: NDArray[np.uint8] = field(default_factory=lambda: digest_table(()))  # a profile may lack them
-
-
+_CALIBRATION_SETTINGS = ("false_flag_rate", "held_out", "tolerance", "counts")
 _CALIBRATION_ARRAYS = ("scores", "confidences", "predictions", "repeats")
 
 
@@ -129,7 +117,7 @@ class Profile:
             **profile_models.describe(encoder),
             "detector": fit.detector_name,
             "reference": fit.counts,
-            "calibration": {k: v for k, v in vars(calibration).items() if not isinstance(v, np.ndarray)},
+            "calibration": {k: vars(calibration)[k] for k in _CALIBRATION_SETTINGS},
         }
         parts: dict[str, Any] = {
             "detector.safetensors": fit.detector.state_dict(),
@@ -141,6 +129,10 @@ class Profile:
             "reference.json": fit.examples,
             "calibration.safetensors": {
                 k: torch.from_numpy(vars(calibration)[k]) for k in _CALIBRATION_ARRAYS
+            },
+            "baseline.json": {
+                "segments": calibration.segments,
+                "accuracy_curve": calibration.accuracy_curve and vars(calibration.accuracy_curve),
             },
         }
         profile_folder.write(Path(folder), settings, parts)
@@ -170,7 +162,10 @@ class Profile:
         arrays = {name: tensor.numpy() for name, tensor in parts["calibration.safetensors"].items()}
         if (digests := parts["reference.safetensors"].get("calibration")) is not None:
             arrays["digests"] = digests.numpy()
-        return cls(encoder, fit, Calibration(**settings["calibration"], **arrays))
+        baseline = parts.get("baseline.json", {})  # a profile may lack it
+        if curve := baseline.get("accuracy_curve"):
+            baseline["accuracy_curve"] = AccuracyCurve(**curve)
+        return cls(encoder, fit, Calibration(**settings["calibration"], **arrays, **baseline))
 
 
 def measure(encoder: Encoder, detector: Detector, features: Features) -> NDArray[np.float32]:

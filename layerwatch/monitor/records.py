@@ -9,21 +9,25 @@ import orjson
 
 from layerwatch.connectors.transport import Output, Record, Standing
 from layerwatch.monitor.decoding import Message, Reject
+from layerwatch.monitor.drift.baseline import Baseline
 from layerwatch.monitor.settings import Settings
 from layerwatch.monitor.verdict import SCHEMA, Verdict
 from layerwatch.text import digest, joined, parts
 
 _SNIPPET_CHARS = 160
+_BASELINE_MS = 60_000  # it is repeated, for a watcher that starts where retention has cut the topic
 _DAY_MS = 86_400_000
 _CLOCK_SKEW_MS = 5_000  # a timestamp further ahead than this is wrong, and becomes the time of scoring
 
 
 class RecordWriter:
-    def __init__(self, settings: Settings, profile_id: str) -> None:
+    def __init__(self, settings: Settings, profile_id: str, baseline: Baseline | None = None) -> None:
         self._name = settings.name
         self._topics = settings.kafka.topics
         self._max_bytes = settings.kafka.max_record_bytes
         self._profile_id = profile_id
+        self._baseline = baseline
+        self._baseline_sent: int | None = None
 
     def review(self, message: Message, verdict: Verdict) -> Output:
         key = _id(message.record) + ("" if message.item is None else f"/{message.item}")
@@ -101,6 +105,7 @@ class RecordWriter:
     def _scores(
         self, run: list[Record], entries: list[dict[str, Any]], partitions: int, now: int
     ) -> Iterator[Output]:
+        due = self._baseline_sent is None or abs(now - self._baseline_sent) >= _BASELINE_MS
         value = orjson.dumps(
             {
                 **self._heading("scores", partitions, now),
@@ -110,10 +115,13 @@ class RecordWriter:
                 "first_timestamp": _plausible(run[0], now),
                 "newest_timestamp": max(_plausible(record, now) for record in run),
                 "profile": self._profile_id,
+                **({"baseline": self._baseline} if due and self._baseline else {}),
                 "messages": entries,
             }
         )
         if len(value) <= self._max_bytes or len(run) == 1:
+            if due:
+                self._baseline_sent = now
             yield Output(self._topics.scores, self._name, value, partition=0)
             return
         half = len(run) // 2

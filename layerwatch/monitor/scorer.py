@@ -7,6 +7,7 @@ from threading import Event
 
 from layerwatch.connectors.transport import Batching, Record, Transport
 from layerwatch.monitor.decoding import Decoder, Message, Reject
+from layerwatch.monitor.drift.baseline import Baseline
 from layerwatch.monitor.health import Health, Idleness
 from layerwatch.monitor.metrics import Metrics, ScorerMetrics
 from layerwatch.monitor.profile import Profile
@@ -36,7 +37,9 @@ class Scorer:
         self._transport = transport
         self._health = health
         self._decode = Decoder(settings.message)
-        self._writer = RecordWriter(settings, profile.id)
+        self._writer = RecordWriter(
+            settings, profile.id, Baseline.of(profile.calibration, profile.encoder.labels)
+        )
         self._metrics = ScorerMetrics(
             metrics, profile.id, profile.fit.detector_name, profile.calibration.false_flag_rate
         )

@@ -14,6 +14,8 @@ from layerwatch.connectors.prometheus import serve_metrics
 from layerwatch.errors import InputError
 from layerwatch.monitor.health import Health
 from layerwatch.monitor.metrics import Metrics
+from layerwatch.monitor.outbox import Outbox
+from layerwatch.monitor.receivers import receivers
 from layerwatch.monitor.settings import Settings, host_and_port
 from layerwatch.monitor.watcher import Watcher
 
@@ -37,6 +39,7 @@ class Service:
         self._profile = profile
         kafka = settings.kafka
         self._cluster = Cluster(kafka.bootstrap_servers, kafka.options, kafka.max_record_bytes)
+        self._receivers = {} if role == "scorer" else receivers(settings)
         self._metrics = Metrics(settings.name)
         self.health = Health()
         self.health.report("monitor", "loading")
@@ -76,7 +79,8 @@ class Service:
         if self._role != "watcher":
             wanted |= dict.fromkeys([topics.review, topics.dead_letter], NewTopicSettings())
         if self._role != "scorer":
-            wanted |= {topics.windows: NewTopicSettings(1), topics.state: NewTopicSettings(1, _COMPACTED)}
+            wanted |= dict.fromkeys([topics.windows, topics.alerts], NewTopicSettings(1))
+            wanted[topics.state] = NewTopicSettings(1, _COMPACTED)
         waiting = partial(self.health.report, "monitor")
         waiting("connecting to Kafka")
         self._cluster.wait_for_topic(None if self._role == "watcher" else topics.input, stop, waiting)
@@ -114,7 +118,8 @@ class Service:
         kafka, halt = self._settings.kafka, Event()
         transport = self._transport(stack, "watcher", stop)
         read = partial(self._cluster.latest, kafka.topics.state, self._settings.name, kafka.watcher_group_id)
-        watcher = Watcher(self._settings, transport, read, self._metrics, self.health)
+        outbox = stack.enter_context(closing(Outbox(self._receivers)))
+        watcher = Watcher(self._settings, transport, read, self._metrics, self.health, outbox)
         transport.subscribe(kafka.topics.scores, kafka.watcher_group_id, owner=watcher)
         stack.enter_context(_in_thread(watcher.run, halt, stop))
         return watcher

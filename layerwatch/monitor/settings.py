@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import jmespath
 from jmespath.exceptions import JMESPathError
@@ -41,6 +41,7 @@ def _flag_as_text(value: object) -> object:
 Address = Annotated[str, AfterValidator(_address)]
 Expression = Annotated[str, AfterValidator(_expression)]
 Topic = Annotated[str, AfterValidator(_topic)]
+ExtraSignal = Literal["confidence", "class_mix", "adwin"]
 
 
 class Section(BaseModel):
@@ -118,6 +119,21 @@ class WindowSettings(Section):
     stall_seconds: float = Field(120, ge=10)
 
 
+class DriftSettings(Section):
+    messages_per_false_incident: float = Field(1_000_000, ge=1_000, le=1e15)
+    min_ood_share: float = Field(0.005, ge=0, le=0.5)
+    extra_signals: frozenset[ExtraSignal] = frozenset(get_args(ExtraSignal))
+    repeat_horizon: int = Field(2_000, ge=0, le=10_000)
+    max_segments: int = Field(20, ge=1, le=100)
+
+
+class Webhook(Section):
+    url: SecretStr | None = None
+    format: Literal["json", "slack"] = "json"
+    token: SecretStr | None = None
+    timeout_seconds: float = Field(10, gt=0, le=300)
+
+
 class MetricsSettings(Section):
     listen: Address = "127.0.0.1:9464"
 
@@ -139,6 +155,7 @@ class Grafana(Section):
     datasource_uid: str = Field("layerwatch-prometheus", pattern=r"^[\w-]{1,40}$")
     prometheus_url: str | None = None
     alert_rules: bool = True
+    annotations: bool = True
 
 
 class Settings(Section):
@@ -151,6 +168,8 @@ class Settings(Section):
     message: MessageSettings = MessageSettings()
     batch: Batch = Batch()
     window: WindowSettings = WindowSettings()
+    drift: DriftSettings = DriftSettings()
+    webhook: Webhook = Webhook()
     metrics: MetricsSettings = MetricsSettings()
     review: Review = Review()
     log: Log = Log()

@@ -5,17 +5,23 @@ import logging
 import numpy as np
 from numpy.typing import NDArray
 
+from layerwatch.connectors.files import Row, TrafficRow
+from layerwatch.detectors.accuracy import AccuracyCurve
 from layerwatch.detectors.base import Detector
+from layerwatch.errors import InputError
 from layerwatch.monitor import splits
+from layerwatch.monitor.calibration import Calibration
 from layerwatch.monitor.encoder import Encoder
 from layerwatch.monitor.inputs import Progress
-from layerwatch.monitor.profile import Calibration, digest_table, measure
+from layerwatch.monitor.labels import output_numbers
+from layerwatch.monitor.profile import digest_table, measure
 from layerwatch.text import digest
 
 log = logging.getLogger(__name__)
 
 # How far batch-mates can move a score, in standard deviations of normal scores.
 _ROUNDING = {"fp32": 1e-3, "bf16": 3e-2}
+_MIN_LABELLED = 50
 
 
 def set_threshold(
@@ -37,6 +43,7 @@ def set_threshold(
     counts = {"blank": normal.blank, "in_reference": normal.in_reference}
     tolerance = _ROUNDING[encoder.precision] * float(np.subtract(*np.quantile(scores, [0.84, 0.16]))) / 2
     _warn_of_ties(scores[~repeats], rate, tolerance)
+    segments = [row.segment if isinstance(row, TrafficRow) else None for row in normal.rows]
     return Calibration(
         rate,
         held_out,
@@ -47,7 +54,24 @@ def set_threshold(
         predictions.astype(np.int32),
         repeats,
         digest_table(first_row),
+        segments if any(segments) else (),
+        # Rows held out of the reference may have been trained on, and would flatter the classifier.
+        None if held_out else _accuracy_curve(encoder, normal.rows, confidences, predictions),
     )
+
+
+def _accuracy_curve(
+    encoder: Encoder, rows: list[Row], confidences: NDArray[np.float32], predictions: NDArray[np.float32]
+) -> AccuracyCurve | None:
+    labelled = [i for i, row in enumerate(rows) if row.label is not None]
+    if len(labelled) < _MIN_LABELLED or len(encoder.labels) < 2 or encoder.multi_label:
+        return None
+    try:
+        truths = output_numbers([str(rows[i].label) for i in labelled], encoder.labels)
+    except InputError as error:
+        log.warning("The calibration labels go unused, which affects only the accuracy estimate. %s", error)
+        return None
+    return AccuracyCurve.fit(confidences[labelled], predictions[labelled] == np.array(truths))
 
 
 def _warn_of_ties(distinct_texts: NDArray[np.float32], rate: float, tolerance: float) -> None:

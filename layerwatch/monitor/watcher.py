@@ -1,9 +1,10 @@
-"""The watcher: reads every scorer's verdicts, and publishes windows."""
+"""The watcher: reads every scorer's verdicts, and publishes windows and incidents."""
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from threading import Event
+from typing import Any
 
 import orjson
 from pydantic import ValidationError
@@ -11,9 +12,11 @@ from pydantic import ValidationError
 from layerwatch.connectors.transport import Batching, Output, Record, Transport
 from layerwatch.errors import ServiceError
 from layerwatch.monitor import scores_topic
+from layerwatch.monitor.drift.wording import headline
 from layerwatch.monitor.health import Health, Idleness
 from layerwatch.monitor.ledger import Ledger
 from layerwatch.monitor.metrics import Metrics, WatcherMetrics
+from layerwatch.monitor.outbox import Outbox
 from layerwatch.monitor.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -21,6 +24,7 @@ log = logging.getLogger(__name__)
 _BATCHING = Batching(max_messages=2000, max_bytes=4 * 2**20, max_wait=0.1)
 _CHECKPOINT_SECONDS = 10.0
 _DRAIN_SECONDS = 5.0
+_LAST_CALL_SECONDS = 2.0  # for receivers; what they have not taken by then waits in the checkpoint
 
 
 class Watcher:
@@ -33,6 +37,7 @@ class Watcher:
         read_checkpoint: Callable[[], bytes | None],
         metrics: Metrics,
         health: Health,
+        outbox: Outbox | None = None,
     ) -> None:
         self._settings = settings
         self._topics = settings.kafka.topics
@@ -40,7 +45,9 @@ class Watcher:
         self._read_checkpoint = read_checkpoint
         self._metrics = WatcherMetrics(metrics)
         self._health = health
+        self._outbox = outbox or Outbox({})
         self._ledger: Ledger | None = None
+        self._urgent = False  # to save: an incident has been published or delivered since the checkpoint
         self._unsaved: Record | None = None  # the last record read since the checkpoint
         self._next_checkpoint = 0.0
         self._warned = False
@@ -50,13 +57,15 @@ class Watcher:
     def gained(self, partition: int) -> int | None:
         if partition != 0:
             return None
+        settings = self._settings
         try:
-            self._ledger = Ledger(self._settings.name, self._settings.window, self._read_checkpoint())
+            self._ledger = Ledger(settings.name, settings.window, self._read_checkpoint(), settings.drift)
         except ValueError as error:
             raise ServiceError(
                 f"Cannot use the checkpoint in the topic {self._topics.state}: {error}. To start "
                 "again from the scores topic, give kafka.topics.state a new name."
             ) from error
+        self._metrics.show_drift(self._ledger.drift)  # first, lest a scrape find an open incident gone
         self._metrics.active.set(1)
         log.info("This replica is the watcher.")
         return self._ledger.state.offset
@@ -66,6 +75,9 @@ class Watcher:
             self._ledger = self._unsaved = self._metrics.window = None
             self._metrics.active.set(0)
             self._metrics.stalled.set(0)
+            self._metrics.show_drift(None)
+            self._outbox.tend([])
+            self._metrics.show_outbox(self._outbox.waiting())
 
     def run(self, stop: Event) -> None:
         """Work until `stop` is set; then read what has been scored so far, and save."""
@@ -81,6 +93,10 @@ class Watcher:
             if self.preview_at_stop:
                 self._ledger.preview_windows()
             self._publish(self._ledger)
+            deadline = time.monotonic() + _LAST_CALL_SECONDS
+            while self._ledger.state.outbox and time.monotonic() < deadline:
+                time.sleep(0.05)
+                self._outbox.tend(self._ledger.state.outbox)
             self._save(self._ledger)
 
     def step(self) -> None:
@@ -91,7 +107,7 @@ class Watcher:
                     self._observe(ledger, record)
             ledger.close_windows()
             self._publish(ledger)
-            if self._unsaved is not None and time.monotonic() >= self._next_checkpoint:
+            if self._urgent or (self._unsaved is not None and time.monotonic() >= self._next_checkpoint):
                 self._save(ledger)
         standing = self._transport.standing()
         self.idleness.resting(standing)
@@ -125,13 +141,29 @@ class Watcher:
     def _publish(self, ledger: Ledger) -> None:
         state = ledger.state
         if state.notices:
-            outputs = [
-                Output(self._topics.windows, notice["id"], orjson.dumps(notice)) for notice in state.notices
-            ]
-            self._transport.settle([], outputs)
+            self._transport.settle([], list(map(self._output, state.notices)))
+            for notice in state.notices:
+                if notice["type"] == "incident":
+                    self._announce(ledger, notice)
             state.notices.clear()
+        self._urgent |= self._outbox.tend(state.outbox)
+        self._metrics.show_outbox(self._outbox.waiting())
+        self._metrics.show_drift(ledger.drift)
         self._metrics.window = state.newest_window
         self._metrics.stalled.set(ledger.stalled_partitions)
+
+    def _output(self, notice: Mapping[str, Any]) -> Output:
+        topic = self._topics.windows if notice["type"] == "window" else self._topics.alerts
+        return Output(topic, notice["id"], orjson.dumps(notice))
+
+    def _announce(self, ledger: Ledger, incident: dict[str, Any]) -> None:
+        if opened := incident["state"] == "opened":
+            self._metrics.incidents[incident["signal"]].inc()
+        log.log(
+            logging.WARNING if opened else logging.INFO, "Incident %s: %s", incident["id"], headline(incident)
+        )
+        self._metrics.dropped.inc(len(self._outbox.post(ledger.state.outbox, incident)))
+        self._urgent = True
 
     def _save(self, ledger: Ledger) -> None:
         # The group's offset only shows lag to other tools. A watcher starts from the checkpoint's.
@@ -139,5 +171,5 @@ class Watcher:
         self._transport.settle(
             read, [Output(self._topics.state, self._settings.name, ledger.checkpoint(), 0)]
         )
-        self._unsaved = None
+        self._unsaved, self._urgent = None, False
         self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS

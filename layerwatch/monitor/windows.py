@@ -3,16 +3,47 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
 from layerwatch.detectors.wilson import wilson_interval
+from layerwatch.monitor.drift.baseline import Baseline
 from layerwatch.monitor.ranges import Ranges
 from layerwatch.monitor.scores_topic import Entry
 from layerwatch.monitor.verdict import SCHEMA
+from layerwatch.times import iso
 
-# Bounds memory and the checkpoint. A window takes four cells, and one for each layer and class.
+# Bounds memory and the checkpoint. A window takes four cells, and one for each layer, class and segment.
 MAX_CELLS = 40_000
+_RELIABLE_OOD_SHARE = 0.05  # OOD messages may all be wrong, and confidence does not show it
+
+
+@dataclass
+class Accuracy:
+    """Sums over the messages that have a confidence, in millionths, so that order cannot matter."""
+
+    count: int = 0
+    right: int = 0  # expected
+    false_flags: int = 0  # expected
+    calibrated: bool = True
+
+    def add(self, entries: Sequence[Entry], baseline: Baseline) -> None:
+        chances = [entry["confidence"] for entry in entries if entry["confidence"] is not None]
+        if baseline.accuracy_curve is not None:
+            chances = list(map(baseline.accuracy_curve, chances))
+        self.count += len(chances)
+        self.right += sum([int(chance * 1e6) for chance in chances])
+        self.false_flags += len(chances) * round(baseline.false_flag_rate * 1e6)
+        self.calibrated &= baseline.accuracy_curve is not None
+
+    def fields(self, ood_rate: float) -> dict[str, Any] | None:
+        if not self.count:
+            return None
+        usual = self.false_flags / self.count / 1e6
+        return {
+            "estimate": round(self.right / self.count / 1e6, 4),
+            "calibrated": self.calibrated,
+            "reliable": self.calibrated and (ood_rate - usual) / (1 - usual) <= _RELIABLE_OOD_SHARE,
+        }
 
 
 @dataclass
@@ -26,18 +57,21 @@ class Window:
     layer_sums: list[int] = field(default_factory=list)  # thousandths, so that order cannot matter
     layer_count: int = 0
     revisions: int = 0  # records sent so far
+    by_segment: dict[str, tuple[int, int]] = field(default_factory=dict)
+    accuracy: Accuracy = field(default_factory=Accuracy)
 
     @property
     def cells(self) -> int:
-        return 4 + len(self.by_class) + len(self.layer_sums)
+        return 4 + len(self.by_class) + len(self.by_segment) + len(self.layer_sums)
 
-    def add(self, entries: Sequence[Entry]) -> None:
-        for entry in entries:
-            self.scored += 1
-            self.flagged += entry["flagged"]
-            if (label := entry["prediction"]) is not None:
-                scored, flagged = self.by_class.get(label, (0, 0))
-                self.by_class[label] = scored + 1, flagged + entry["flagged"]
+    def add(self, entries: Sequence[Entry], baseline: Baseline | None = None) -> None:
+        flags = [entry["flagged"] for entry in entries]
+        self.scored += len(flags)
+        self.flagged += sum(flags)
+        _count(self.by_class, [entry["prediction"] for entry in entries], flags)
+        _count(self.by_segment, [entry.get("segment") for entry in entries], flags)
+        if baseline is not None and baseline.classes:
+            self.accuracy.add(entries, baseline)
         columns = zip(*(entry["layers"] for entry in entries), strict=False)
         sums = [round(sum(column) * 1000) for column in columns]
         if len(sums) != len(self.layer_sums):  # the first entries, or a model of another depth
@@ -46,9 +80,7 @@ class Window:
         self.layer_count += len(entries)
 
     def next_record(self, monitor: str, closed: bool) -> dict[str, Any]:
-        start, end = (
-            f"{datetime.fromtimestamp(ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}" for ms in (self.start, self.end)
-        )
+        start, end = iso(self.start), iso(self.end)
         self.revisions += 1
         return {
             "schema": SCHEMA,
@@ -59,11 +91,20 @@ class Window:
             "end": end,
             **_rate(self.scored, self.flagged),
             "by_class": {label: _rate(*counts) for label, counts in sorted(self.by_class.items())},
+            "by_segment": {name: _rate(*counts) for name, counts in sorted(self.by_segment.items())},
+            "accuracy": self.accuracy.fields(self.flagged / self.scored),
             "layers": [round(total / self.layer_count / 1000, 3) for total in self.layer_sums],
             "revision": self.revisions - 1,
             "closed": closed,
             "supplement": self.part > 0,
         }
+
+
+def _count(counts: dict[str, tuple[int, int]], names: list[str | None], flags: list[bool]) -> None:
+    for name, flag in zip(names, flags, strict=True):
+        if name is not None:
+            scored, flagged = counts.get(name, (0, 0))
+            counts[name] = scored + 1, flagged + flag
 
 
 def _rate(scored: int, flagged: int) -> dict[str, Any]:
@@ -81,7 +122,7 @@ class Windows:
     forgotten: Ranges = field(default_factory=Ranges)  # ms
     parts: int = 0
 
-    def add(self, entries: Sequence[Entry], length: int) -> list[Window]:
+    def add(self, entries: Sequence[Entry], length: int, baseline: Baseline | None = None) -> list[Window]:
         """Count the entries. Returns windows pushed out with counts that were never sent."""
         groups = defaultdict(list)
         for entry in entries:
@@ -95,7 +136,7 @@ class Windows:
                 window = Window(start, start + length)
                 if start in self.forgotten:
                     window.part = self.parts = self.parts + 1
-            window.add(group)
+            window.add(group, baseline)
             self.kept[key], self.due[key] = window, True
             self.cells += window.cells
             while self.cells > MAX_CELLS and len(self.kept) > 1:

@@ -1,0 +1,1 @@
+"""Drift alerts on real scores. docs/drift-quality.md gives the method."""

@@ -1,0 +1,46 @@
+"""python -m benchmarks.drift [MEASURE...] prints the tables of docs/drift-quality.md."""
+
+import argparse
+from collections.abc import Iterator
+
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.drift import measures, pools
+from benchmarks.drift.speed import speed
+
+MEASURES = ("delays", "groups", "layers", "accuracy", "false_incidents", "speed")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measures", nargs="*", help=f"Of {', '.join(MEASURES)}; by default all.")
+    parser.add_argument("--task", choices=[pools.CLINC.name, pools.BANKING.name], help="By default both.")
+    parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--messages", type=int, default=3_000_000, help="For speed.")
+    options = parser.parse_args()
+    if unknown := set(options.measures) - set(MEASURES):
+        parser.error(f"there is no measure {unknown.pop()}")
+    for task in (pools.CLINC, pools.BANKING):
+        if options.task not in (None, task.name):
+            continue
+        pool = pools.load(task)
+        normal, new = pool.where("normal"), pool.where("new")
+        auroc = roc_auc_score([0] * len(normal) + [1] * len(new), pool.scores[[*normal, *new]])
+        print(f"## {task.name}\n\n{len(normal):,} normal and {len(new):,} new messages; AUROC {auroc:.3f}.\n")
+        for name in options.measures or MEASURES:
+            if name == "speed" and task is pools.CLINC:
+                _print(speed(pool, options.messages))
+            elif name != "speed" and (name != "groups" or task.withheld):
+                _print(getattr(measures, name)(pool, options.trials))
+
+
+def _print(rows: Iterator[tuple]) -> None:
+    for number, row in enumerate(rows):
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+        if number == 0:
+            print("| --- " * len(row) + "|")
+    print()
+
+
+if __name__ == "__main__":
+    main()

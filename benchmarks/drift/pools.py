@@ -1,0 +1,109 @@
+"""Real messages, each scored once by the default detector. Trials draw from them."""
+
+import json
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+import layerwatch
+from benchmarks.common import rows
+from benchmarks.quality.cache import Prepared
+from benchmarks.quality.tasks import MAX_TOKENS, SMALL, TASKS, Task
+from layerwatch.connectors.files import Row
+from layerwatch.monitor.profile import measure
+from layerwatch.text import digest
+
+CLINC = next(task for task in TASKS if task.name == "clinc150")
+BANKING = Task("banking77", SMALL, 6000, 3, withheld=5)
+_FRENCH_ROWS = 500
+
+
+@dataclass(frozen=True)
+class Pool:
+    labels: list[str]  # the classifier's
+    texts: list[str]
+    truths: np.ndarray  # each message's true label
+    kinds: np.ndarray  # normal, new (out of scope, or a withheld intent), french or misspelt
+    scores: np.ndarray
+    confidences: np.ndarray
+    predictions: np.ndarray
+    layers: np.ndarray
+    embeddings: np.ndarray
+
+    def where(self, kind: str) -> np.ndarray:
+        return np.flatnonzero(self.kinds == kind)
+
+    @cached_property
+    def entries(self) -> list[dict]:
+        """As on the scores topic, but for the flag, which depends on the calibration."""
+        return [
+            {
+                "time": 0,
+                "score": float(self.scores[row]),
+                "prediction": self.labels[self.predictions[row]],
+                "confidence": float(self.confidences[row]),
+                "hash": digest(text).hex(),
+                "segment": None,
+                "layers": self.layers[row].tolist(),
+                "snippet": text[:160],
+                "embedding": self.embeddings[row].tolist(),
+            }
+            for row, text in enumerate(self.texts)
+        ]
+
+    @cached_property
+    def right(self) -> np.ndarray:
+        return np.array(self.labels)[self.predictions] == self.truths
+
+
+def load(task: Task) -> Pool:
+    prepared = Prepared(task)
+    saved = json.loads(prepared.once("drift-pool.json", lambda to: _score(prepared, to)).read_bytes())
+    return Pool(saved.pop("labels"), saved.pop("texts"), **{k: np.array(v) for k, v in saved.items()})
+
+
+def _score(prepared: Prepared, to: Path) -> None:
+    name, training = prepared.task.name, prepared.rows["reference"] + prepared.rows["standardising"]
+    logging.getLogger("layerwatch").setLevel(logging.ERROR)
+    # Its own threshold goes unused, since each trial calibrates afresh.
+    profile = layerwatch.fit(
+        prepared.classifier(), training, calibration=prepared.rows["calibration"], max_tokens=MAX_TOKENS
+    )
+    every = rows(f"{name}/train") + rows(f"{name}/test")
+    every += rows(f"{name}/oos") if prepared.task.out_of_scope else []
+    trained = {digest(row.text) for row in training}
+    unseen = list({digest(row.text): row for row in every if digest(row.text) not in trained}.values())
+    known = [row for row in unseen if row.label in profile.encoder.labels]
+    kinds = {
+        "normal": known,
+        "new": [row for row in unseen if row.label not in profile.encoder.labels],
+        "french": [Row(row.text, "") for row in rows("fr-tweet-sentiment/test")[:_FRENCH_ROWS]],
+        "misspelt": [Row(_misspelt(row.text, seed), row.label) for seed, row in enumerate(known[-1500:])],
+    }
+    chosen = [row for some in kinds.values() for row in some]
+    tables, embeddings = [], []
+    for features in profile.encoder.stream(row.text for row in chosen):
+        tables.append(measure(profile.encoder, profile.fit.detector, features))
+        embeddings += profile.fit.neighbours.embed(features).tolist()
+    table = np.concatenate(tables).astype(np.float64)
+    pool = {
+        "labels": list(profile.encoder.labels),
+        "texts": [row.text for row in chosen],
+        "truths": [row.label or "" for row in chosen],
+        "kinds": [kind for kind, some in kinds.items() for _ in some],
+        "scores": table[:, 0].round(6).tolist(),
+        "confidences": table[:, 1].round(6).tolist(),
+        "predictions": table[:, 2].astype(int).tolist(),
+        "layers": table[:, 3:].round(3).tolist(),
+        "embeddings": embeddings,
+    }
+    to.write_text(json.dumps(pool))
+
+
+def _misspelt(text: str, seed: int) -> str:
+    """One letter in ten dropped: another style, with the same meaning and label."""
+    kept = np.random.default_rng(seed).random(len(text)) > 0.1
+    return "".join(letter for letter, keep in zip(text, kept, strict=True) if keep or letter == " ")

@@ -1,0 +1,74 @@
+"""One draw of calibration messages, and the watcher's drift tests on what is left of the pool."""
+
+import numpy as np
+
+from benchmarks.drift.pools import Pool
+from layerwatch.detectors.accuracy import AccuracyCurve
+from layerwatch.detectors.conformal import Conformal
+from layerwatch.monitor.calibration import Calibration
+from layerwatch.monitor.drift.baseline import Baseline
+from layerwatch.monitor.drift.tracker import Drift, DriftState
+from layerwatch.monitor.settings import DriftSettings
+
+CALIBRATION = 2000
+FALSE_FLAG_RATE = 0.05
+
+
+class Trial:
+    """No calibration message is ever streamed. The repeat filter is off, since streams are resampled."""
+
+    def __init__(self, pool: Pool, seed: int) -> None:
+        self.pool, self.chance = pool, np.random.default_rng(seed)
+        rows, self.normal = np.split(self.chance.permutation(pool.where("normal")), [CALIBRATION])
+        scores, confidences = pool.scores[rows], pool.confidences[rows]
+        curve = AccuracyCurve.fit(confidences, pool.right[rows])
+        arrays = scores, confidences, pool.predictions[rows], np.zeros(len(rows), bool)
+        calibration = Calibration(FALSE_FLAG_RATE, False, 0.0, {}, *arrays, accuracy_curve=curve)
+        self.baseline = Baseline.of(calibration, pool.labels)
+        self.p_values = Conformal(scores, FALSE_FLAG_RATE).p_values(pool.scores)
+        self.flagged = self.p_values <= FALSE_FLAG_RATE
+        self._entries = [
+            entry | {"flagged": flag} for entry, flag in zip(pool.entries, self.flagged.tolist(), strict=True)
+        ]
+        self.drift = Drift("benchmark", DriftSettings(repeat_horizon=0), DriftState())
+        self.drift.baseline("profile", self.baseline)
+
+    def entries(self, rows: np.ndarray) -> list[dict]:
+        return [self._entries[row] for row in rows.tolist()]
+
+    def feed(self, rows: np.ndarray) -> list[dict]:
+        """Returns the incidents that open."""
+        return [r for r in self.drift.observe("profile", self.entries(rows)) if r.get("state") == "opened"]
+
+    def clean(self, count: int) -> np.ndarray:
+        return self.chance.choice(self.normal, count)
+
+    def mixed(self, count: int, share: float, kind: str = "new") -> np.ndarray:
+        strange = self.chance.choice(self.pool.where(kind), count)
+        return np.where(self.chance.random(count) < share, strange, self.clean(count))
+
+    def bursty(self, count: int, mean: int) -> np.ndarray:
+        """Runs of one true intent, of geometric length."""
+        runs = self.chance.geometric(1 / mean, 2 * count // mean)
+        return self._of_intents(np.repeat(self._intents()[self.clean(len(runs))], runs)[:count])
+
+    def daily(self, count: int, period: int) -> np.ndarray:
+        """Each intent's weight doubles and halves, and those that score highest peak together."""
+        intents = self._intents()[self.normal]
+        sizes = np.bincount(intents)
+        hardness = np.bincount(intents, self.pool.scores[self.normal]) / np.maximum(sizes, 1)
+        phases = np.pi * np.argsort(np.argsort(hardness)) / len(sizes)
+        chosen = []
+        for start in range(0, count, 100):
+            weights = sizes * 2 ** np.sin(2 * np.pi * start / period + phases)
+            chosen.append(self.chance.choice(len(sizes), 100, p=weights / weights.sum()))
+        return self._of_intents(np.concatenate(chosen)[:count])
+
+    def _intents(self) -> np.ndarray:
+        return np.unique(self.pool.truths, return_inverse=True)[1]
+
+    def _of_intents(self, wanted: np.ndarray) -> np.ndarray:
+        """A random normal message of each."""
+        intents = self._intents()[self.normal]
+        ordered, sizes = self.normal[np.argsort(intents)], np.bincount(intents)
+        return ordered[(np.cumsum(sizes) - sizes)[wanted] + self.chance.integers(sizes[wanted])]

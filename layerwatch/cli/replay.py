@@ -1,0 +1,121 @@
+"""`layerwatch replay`"""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import orjson
+from typer import Argument, Option
+
+from layerwatch.cli import options
+from layerwatch.cli.terminal import progress_bars
+from layerwatch.connectors.files import read_rows
+from layerwatch.connectors.tables import Columns
+from layerwatch.errors import InputError
+
+if TYPE_CHECKING:
+    from layerwatch.monitor.settings import Settings
+
+_T = TypeVar("_T")
+
+
+def replay(
+    folder: options.ProfileFolder,
+    file: Annotated[Path, Argument(help="Past traffic, in any form that `score` reads.")],
+    plot: Annotated[Path | None, Option(help="Also draw it: a .png, .svg or .pdf.", metavar="FILE")] = None,
+    config: Annotated[
+        Path | None, Option(help="Take `name`, `window` and `drift` from this config.", metavar="FILE")
+    ] = None,
+    window_seconds: Annotated[int | None, Option(help="In place of window.seconds.")] = None,
+    window_messages: Annotated[
+        int, Option(help="The size of a window, for a file without times.", min=1, max=10**9)
+    ] = 200,
+    messages_per_false_incident: Annotated[float | None, Option(help="In place of that drift key.")] = None,
+    min_ood_share: Annotated[float | None, Option(help="Likewise.")] = None,
+    repeat_horizon: Annotated[int | None, Option(help="Likewise.")] = None,
+    model: options.MovedModel = None,
+    members: options.MovedMembers = None,
+    device: options.Device = "auto",
+    text_column: options.TextColumn = "text",
+    pair_column: options.PairColumn = None,
+    time_column: options.TimeColumn = None,
+    ignore_times: Annotated[bool, Option("--ignore-times", help="Go by the rows' order alone.")] = False,
+    segment_column: options.SegmentColumn = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Print the windows and incidents of a file of past traffic, as JSON Lines."""
+    from layerwatch.evaluation.timeline import FORMATS, Timeline
+    from layerwatch.monitor import replaying
+    from layerwatch.monitor.profile import Profile
+
+    if plot is not None and plot.suffix.lower() not in FORMATS:
+        raise InputError(f"--plot {plot} must end in one of {', '.join(FORMATS)}.")
+    if plot is not None and (plot.is_dir() or not (plot.parent.is_dir() and os.access(plot.parent, os.W_OK))):
+        raise InputError(f"Cannot write the plot to {plot}: that is no file in a writable folder.")
+    settings = _settings(
+        config,
+        window={"seconds": window_seconds},
+        drift={
+            "messages_per_false_incident": messages_per_false_incident,
+            "min_ood_share": min_ood_share,
+            "repeat_horizon": repeat_horizon,
+        },
+    )
+    usual = {"label": (), "time": () if ignore_times else ("timestamp", "time")}
+    columns = Columns(
+        text_column, pair_column, None, None if ignore_times else time_column, segment_column, usual
+    )
+    rows = read_rows(file, columns, encoding)
+    counts: Counter[str] = Counter()
+    with closing(replaying.PastTraffic(rows, settings.window.seconds * 1000, window_messages)) as traffic:
+        if not traffic.count:
+            raise InputError(f"{file} has no text to replay.")
+        profile = Profile.load(folder, model=model, members=members or (), device=device)
+        timeline = Timeline(profile.calibration.false_flag_rate, bool(traffic.timed))
+        with progress_bars(visible=not sys.stdout.isatty()) as progress:
+            messages = _counted(traffic, progress("Replaying", traffic.count))
+            for record in replaying.replay(profile, messages, settings):
+                sys.stdout.buffer.write(orjson.dumps(record) + b"\n")
+                counts[record.get("state", record["type"])] += 1
+                if plot is not None:
+                    timeline.add(record)
+    sys.stdout.flush()
+    if plot is not None:
+        timeline.save(plot)
+    by = "time" if traffic.timed else f"{window_messages:,} messages"
+    print(
+        f"Replayed {traffic.count:,} texts. Windows, by {by}: {counts['window']:,}. "
+        f"Incidents: {counts['opened']} opened, {counts['resolved']} resolved.",
+        file=sys.stderr,
+    )
+
+
+def _settings(config: Path | None, **sections: dict[str, Any]) -> "Settings":
+    """Each key of `sections` has an option of its name, or of its section's and its own."""
+    from pydantic import ValidationError
+
+    from layerwatch.cli.config import load_settings
+    from layerwatch.monitor.settings import Settings
+
+    plain = {"profile": "unused", "kafka": {"topics": {"input": "replay"}}}
+    settings = load_settings(config) if config else Settings.model_validate(plain)
+    for name, values in sections.items():
+        section = getattr(settings, name)
+        given = {key: value for key, value in values.items() if value is not None}
+        try:
+            settings = settings.model_copy(update={name: section.model_validate(dict(section) | given)})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            option = f"{'window-' * (name == 'window')}{problem['loc'][0]}".replace("_", "-")
+            raise InputError(f"--{option}: {problem['msg']}.") from None
+    return settings
+
+
+def _counted(items: Iterable[_T], advance: Callable[[int], None]) -> Iterator[_T]:
+    for item in items:
+        advance(1)
+        yield item

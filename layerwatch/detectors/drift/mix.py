@@ -1,0 +1,91 @@
+"""A sequential test for a predicted class that has become much more common."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logit
+
+from layerwatch.detectors.drift.base import CALIBRATION_RISK, RECOVERY, Promise, likeliest_age, upper_bound
+
+_BLOCK = 50
+_TOLERATED_ODDS = 2.0  # real traffic's mix wanders, so a class may double its odds
+_RISES = (1.6, 5.0)  # the hypotheses, as odds beyond that
+_BLOCK_EVIDENCE = 4.0  # the most that one block may give, so that a burst of one topic is not enough
+
+
+@dataclass
+class MixState:
+    block: list[int] = field(default_factory=list)  # values not yet weighed
+    sums: list[list[float]] = field(default_factory=list)  # by hypothesis, then class
+    calm: dict[int, float] = field(default_factory=dict)  # of each class that has risen
+
+
+class MixTest:
+    """Shiryaev-Roberts tests as in `TailTest`, on each class's count in blocks of messages.
+
+    `counts` are those of the calibration rows, and values index them.
+    """
+
+    def __init__(self, counts: Sequence[int], promise: Promise, state: MixState) -> None:
+        rows = sum(counts)
+        usual = (np.array(counts) + 0.5) / (rows + 1)
+        bound = upper_bound(counts, rows, CALIBRATION_RISK / len(counts))
+        worst = np.maximum(expit(logit(bound) + math.log(_TOLERATED_ODDS)), bound + promise.tolerance)
+        worst = worst.clip(max=1 - 1e-9)
+        risen = expit(logit(worst) + np.log(_RISES)[:, None])
+        self._drift = _log_ratios(risen, worst)
+        self._recovery = _log_ratios(usual, risen[0])
+        self._threshold = promise.patience * risen.size
+        self._state = state
+        state.sums = state.sums or np.zeros_like(risen).tolist()
+
+    @property
+    def drifting(self) -> bool:
+        return bool(self._state.calm)
+
+    @property
+    def recovering(self) -> bool:
+        return all(self._state.calm.values())
+
+    def update(self, value: int) -> bool:
+        state = self._state
+        state.block.append(value)
+        if len(state.block) < _BLOCK:
+            return False
+        was, counts = self.drifting, np.bincount(state.block, minlength=len(state.sums[0]))
+        state.block = []
+        sums = (np.array(state.sums) + _BLOCK) * np.exp(_weigh(self._drift, counts).clip(max=_BLOCK_EVIDENCE))
+        if state.calm:
+            sums[:, list(state.calm)] = 0
+            calmer = _weigh(self._recovery, counts).clip(max=_BLOCK_EVIDENCE).tolist()
+            calm = {i: max(0.0, so_far + calmer[i]) for i, so_far in state.calm.items()}
+            state.calm = {i: so_far for i, so_far in calm.items() if so_far < RECOVERY}
+        while sums.sum() >= self._threshold:
+            risen = int(sums.sum(0).argmax())
+            state.calm[risen], sums[:, risen] = 0.0, 0
+        if was and not self.drifting:
+            sums[:] = 0  # evidence that is left belongs to the drift that has ended
+        state.sums = sums.tolist()
+        return self.drifting != was
+
+    def age(self, values: Sequence[int]) -> int:
+        risen = self.risen[0]
+        hit, miss = self._drift[:, -1, risen]
+        return likeliest_age(np.where(np.array(values) == risen, hit, miss))
+
+    @property
+    def risen(self) -> list[int]:
+        return list(self._state.calm)
+
+
+def _log_ratios(share: NDArray[np.float64], against: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For a message of the class, and for any other."""
+    return np.stack([np.log(share / against), np.log1p(-share) - np.log1p(-against)])
+
+
+def _weigh(log_ratios: NDArray[np.float64], counts: NDArray[np.intp]) -> NDArray[np.float64]:
+    evidence: NDArray[np.float64] = counts * log_ratios[0] + (_BLOCK - counts) * log_ratios[1]
+    return evidence

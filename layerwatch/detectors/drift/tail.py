@@ -1,0 +1,139 @@
+"""A mixture of Shiryaev-Roberts tests on conformal p-values."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import isotonic_regression
+from scipy.special import ndtr, ndtri
+
+from layerwatch.detectors.drift.base import RECOVERY, Promise, likeliest_age, upper_bound
+
+LEVELS = (0.25, 0.1, 0.05, 0.02, 0.01, 0.003, 0.001)  # the p-values at which bins meet
+_SHARES = (0.015, 0.05, 0.15, 0.4)  # of traffic that might have changed
+_SHIFTS = (1.5, 3.0)  # how far it might have moved, in normal deviates: AUROC 0.86 and 0.98
+_SHARE_LEVEL = 0.1
+_MAX_RECOVERY_SHARE = 0.04
+
+
+@dataclass(frozen=True)
+class Tail:
+    """The top of the calibration values. A value above `cuts[i]` has p <= `ranks[i] / (rows + 1)`."""
+
+    rows: int
+    ranks: tuple[int, ...]  # falling
+    cuts: tuple[float, ...]  # rising
+
+    def __post_init__(self) -> None:
+        ranks = (self.rows + 1, *self.ranks, 0)
+        if not 0 < len(self.ranks) == len(self.cuts) <= 32 or list(ranks) != sorted(set(ranks))[::-1]:
+            raise ValueError("a tail needs a cut for each rank, and ranks that fall from its rows to 1")
+
+    @classmethod
+    def of(cls, values: NDArray[np.floating], rounding: float) -> Self:
+        ranks = sorted({max(1, int(level * (len(values) + 1))) for level in LEVELS}, reverse=True)
+        top = np.sort(values)[::-1]
+        return cls(len(values), tuple(ranks), tuple(float(top[rank - 1]) + rounding for rank in ranks))
+
+    def bin(self, value: float) -> int:
+        """0 for the bulk of normal values, and higher for stranger ones."""
+        return bisect_left(self.cuts, value)
+
+    def excess(self) -> list[float]:
+        """By bin. Its mean over some values estimates the share of strange ones (after Storey, 2002).
+
+        Strange values that score like the bulk of normal ones are missed, so it errs low.
+        """
+        levels = [rank / (self.rows + 1) for rank in self.ranks]
+        cut = min(range(len(levels)), key=lambda i: abs(levels[i] - _SHARE_LEVEL))
+        return [-levels[cut] / (1 - levels[cut])] * (cut + 1) + [1.0] * (len(levels) - cut)
+
+
+class Ratios(NamedTuple):
+    """By bin, then by hypothesis."""
+
+    drift: list[list[float]]  # its likelihood over that of the worst clean traffic
+    recovery: list[list[float]]  # the log likelihood of normal traffic, less that of what is left of it
+
+
+@lru_cache(maxsize=512)
+def ratios(rows: int, ranks: tuple[int, ...], tolerance: float) -> Ratios:
+    """Each drift ratio rises with the bin and has mean 1 under the worst clean traffic.
+
+    So its mean is at most 1 for any traffic whose tails are lighter, which is all that the test needs.
+    """
+    levels = np.array(ranks) / (rows + 1)
+    worst = _masses(np.maximum(upper_bound(np.array(ranks) - 1, rows), levels + tolerance * (1 - levels)))
+    drift, recovery = [], []
+    for shift in _SHIFTS:
+        strange = _masses(ndtr(shift + ndtri(levels)))
+        lift = isotonic_regression(strange / worst, weights=worst).x
+        for share in _SHARES:
+            drift.append(1 - share + share * lift)
+            # A large drift may end quickly. A marginal one must not, or it would come and go.
+            left = min(share / 4, _MAX_RECOVERY_SHARE)
+            recovery.append(np.log(_masses(levels) / (worst * (1 - left + left * lift))))
+    return Ratios(np.transpose(drift).tolist(), np.transpose(recovery).tolist())
+
+
+def _masses(tails: NDArray[np.float64]) -> NDArray[np.float64]:
+    return -np.diff([1.0, *tails, 0.0])
+
+
+@dataclass
+class TailState:
+    sums: list[float] = field(default_factory=lambda: [0.0] * (len(_SHARES) * len(_SHIFTS)))
+    leader: int | None = None  # while drifting: the hypothesis that raised the alarm
+    calm: float = 0.0  # while drifting: a CUSUM of the evidence for normal traffic
+
+    @classmethod
+    def in_doubt(cls) -> Self:
+        """Drifting, until traffic is found normal."""
+        return cls(leader=len(_SHARES) * len(_SHIFTS) - 2)
+
+
+class TailTest:
+    """Alarms when too many values lie in the calibration's tail (Shiryaev, 1963; Roberts, 1966).
+
+    Each hypothesis keeps R = (R + 1) x its likelihood ratio. On clean traffic their mean grows by at
+    most 1 a message in expectation, so it takes at least `patience` messages on average to reach
+    `patience`.
+
+    >>> test = TailTest(Tail.of(np.arange(2000.0), 0), Promise(1e6, 0.005), TailState())
+    >>> [test.update(7) for _ in range(4)], test.drifting
+    ([False, False, False, True], True)
+    """
+
+    def __init__(self, tail: Tail, promise: Promise, state: TailState) -> None:
+        self._drift, self._recovery = ratios(tail.rows, tail.ranks, promise.tolerance)
+        self._threshold = promise.patience * len(state.sums)
+        self._state = state
+
+    @property
+    def drifting(self) -> bool:
+        return self._state.leader is not None
+
+    @property
+    def recovering(self) -> bool:
+        return self._state.calm > 0
+
+    def update(self, value: int) -> bool:
+        state = self._state
+        if state.leader is None:
+            sums = state.sums = [(r + 1) * x for r, x in zip(state.sums, self._drift[value], strict=True)]
+            if sum(sums) < self._threshold:
+                return False
+            state.leader, state.sums = sums.index(max(sums)), [0.0] * len(sums)
+            return True
+        state.calm = max(0.0, state.calm + self._recovery[value][state.leader])
+        if state.calm < RECOVERY:
+            return False
+        state.leader, state.calm = None, 0.0
+        return True
+
+    def age(self, values: Sequence[int]) -> int:
+        return likeliest_age(np.log(self._drift)[list(values), self._state.leader])

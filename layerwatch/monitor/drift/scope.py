@@ -1,0 +1,108 @@
+"""The tests of one stream of messages: all traffic, or a segment."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from layerwatch.detectors.drift.adwin import AdwinState, AdwinTest
+from layerwatch.detectors.drift.base import DriftTest, Promise
+from layerwatch.detectors.drift.mix import MixState, MixTest
+from layerwatch.detectors.drift.tail import TailState, TailTest
+from layerwatch.monitor.drift.baseline import Baseline
+from layerwatch.monitor.scores_topic import Entry
+from layerwatch.monitor.settings import DriftSettings
+
+# Each signal's part of the false-incident budget. A message feeds the tests of all traffic and those of
+# one segment, so the segments' part does not depend on their number.
+BUDGET = {"ood": 0.7, "confidence": 0.1, "class_mix": 0.1, "adwin": 0.1}
+_SEGMENTS_BUDGET = 0.2
+_MEMORY = 5_000  # messages; half are forgotten each time that it is full
+_SEGMENTS_MEMORY = 20_000  # for all of them together
+
+Step: TypeAlias = tuple[int, int, int, int, int, int, int]
+"""A tested message: its value for each signal in the order of BUDGET, its flag, position and time."""
+OOD, CLASS, FLAGGED, POSITION, TIME = 0, 2, 4, 5, 6
+
+
+@dataclass
+class ScopeState:
+    ood: TailState = field(default_factory=TailState)
+    confidence: TailState = field(default_factory=TailState)
+    class_mix: MixState = field(default_factory=MixState)
+    adwin: AdwinState = field(default_factory=AdwinState)
+    history: list[Step] = field(default_factory=list)
+
+
+class Scope:
+    def __init__(
+        self, segment: str | None, baseline: Baseline, settings: DriftSettings, state: ScopeState
+    ) -> None:
+        self.segment, self.history = segment, state.history
+        own = baseline.everything if segment is None else baseline.segments.get(segment)
+        self._norm = norm = own or baseline.everything
+        self.excess = norm.scores.excess()
+        self._memory = _MEMORY if segment is None else min(_MEMORY, _SEGMENTS_MEMORY // settings.max_segments)
+        self._classes = {label: i for i, label in enumerate(baseline.classes)}
+        counts = list(baseline.classes.values())
+        self._counts = [*counts, baseline.everything.scores.rows - sum(counts)]
+        part = 1 - _SEGMENTS_BUDGET if segment is None else _SEGMENTS_BUDGET
+        promises = {
+            signal: Promise(settings.messages_per_false_incident / (part * share), settings.min_ood_share)
+            for signal, share in BUDGET.items()
+        }
+        tests: dict[str, DriftTest] = {"ood": TailTest(norm.scores, promises["ood"], state.ood)}
+        # A segment's confidence and classes differ from the whole's by nature.
+        if "confidence" in settings.extra_signals and own and own.doubts:
+            tests["confidence"] = TailTest(own.doubts, promises["confidence"], state.confidence)
+        self._mix = None
+        if "class_mix" in settings.extra_signals and segment is None and counts:
+            tests["class_mix"] = self._mix = MixTest(self._counts, promises["class_mix"], state.class_mix)
+        if "adwin" in settings.extra_signals:
+            tests["adwin"] = AdwinTest(norm.scale, promises["adwin"], self._memory, state.adwin)
+        self.tests = tests
+        self._columns = [(signal, list(BUDGET).index(signal), test.update) for signal, test in tests.items()]
+        self.drifting = any(test.drifting for test in tests.values())
+
+    def observe(self, entry: Entry, position: int, whole: bool = True) -> list[str]:
+        """Returns the signals that have just alarmed. The class mix is tested on `whole` traffic only."""
+        norm, score, confidence = self._norm, entry["score"], entry["confidence"]
+        step = (
+            norm.scores.bin(score),
+            norm.doubts.bin(-confidence) if norm.doubts and confidence is not None else 0,
+            self._classes.get(entry["prediction"] or "", len(self._classes)),
+            norm.scale.step(score),
+            int(entry["flagged"]),
+            position,
+            entry["time"],
+        )
+        if len(self.history) >= self._memory:
+            del self.history[: self._memory // 2]
+        self.history.append(step)
+        alarms = []
+        for signal, column, update in self._columns:
+            if (whole or column != CLASS) and update(step[column]):
+                self.drifting = any(test.drifting for test in self.tests.values())
+                if self.tests[signal].drifting:
+                    alarms.append(signal)
+        return alarms
+
+    @property
+    def recovering(self) -> bool:
+        return all(test.recovering for test in self.tests.values() if test.drifting)
+
+    def split(self, signal: str) -> tuple[list[Step], list[Step]]:
+        """The remembered messages before and since the change that `signal` has just found."""
+        column = list(BUDGET).index(signal)
+        age = self.tests[signal].age([step[column] for step in self.history])
+        return self.history[:-age], self.history[-age:]
+
+    def risen_classes(self, since: list[Step]) -> list[dict[str, Any]]:
+        """Just after a class-mix alarm. A null class stands for those past the baseline's limit."""
+        labels = [*self._classes, None]
+        return [
+            {
+                "class": labels[i],
+                "share_before": round(self._counts[i] / sum(self._counts), 4),
+                "share_after": round(sum(step[CLASS] == i for step in since) / len(since), 4),
+            }
+            for i in (self._mix.risen if self._mix else ())
+        ]

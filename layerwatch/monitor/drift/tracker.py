@@ -1,0 +1,263 @@
+"""Runs the tests on each message, and makes one incident of one shift."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from layerwatch.detectors.drift.tail import TailState
+from layerwatch.monitor.drift.baseline import Baseline
+from layerwatch.monitor.drift.flags import Flag, Sample
+from layerwatch.monitor.drift.incident import Incident, Tally
+from layerwatch.monitor.drift.repeats import Repeats
+from layerwatch.monitor.drift.scope import FLAGGED, POSITION, TIME, Scope, ScopeState, Step
+from layerwatch.monitor.scores_topic import Entry
+from layerwatch.monitor.settings import DriftSettings
+
+OTHER_SEGMENTS = "(other)"
+MAX_OPEN = 5  # a further shift joins the newest
+_RECENT_FLAGS = 200
+_SAMPLED_FLAGS = 600  # for all open incidents together
+_BASELINES = 3
+_SWITCH_LEAD = 100  # messages by which an earlier profile must outnumber the present one to replace it
+_SAME_SHIFT = 200  # messages; an onset is known no better
+_FEW_BEFORE = 30  # messages; with fewer, the rate before is the profile's stated one
+_SWEEP = 100  # messages
+_SILENT_MS = 86_400_000
+
+
+@dataclass
+class DriftState:
+    position: int = 0  # messages seen
+    baselines: dict[str, Baseline] = field(default_factory=dict)  # by profile, least recently sent first
+    profile: str = ""  # whose messages are tested
+    lead: int = 0  # of other profiles' messages over that one's
+    terms: str = ""  # a digest of the baseline and settings that the tests were started with
+    everything: ScopeState = field(default_factory=ScopeState)
+    segments: dict[str, ScopeState] = field(default_factory=dict)
+    latest: int = 0  # time of any message
+    heard: dict[str, int] = field(default_factory=dict)  # `latest` at each admitted segment's last message
+    repeats: Repeats = field(default_factory=Repeats)
+    recent: list[Flag] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)  # open
+
+
+class Drift:
+    def __init__(self, monitor: str, settings: DriftSettings, state: DriftState) -> None:
+        self._monitor, self._settings, self.state = monitor, settings, state
+        self._scopes: dict[str | None, Scope] = {}
+        self._holders = {scope: incident for incident in state.incidents for scope in incident.holding}
+        self._records: list[dict[str, Any]] = []
+        self._time = 0
+        self._tested = self._repeated = 0
+        if state.profile:
+            self._take(state.profile)
+
+    def baseline(self, profile: str, sent: Baseline | None = None) -> Baseline | None:
+        """That of a profile, after noting one that a scorer has sent."""
+        state = self.state
+        if sent is not None:
+            known = state.baselines.pop(profile, None)
+            state.baselines[profile] = sent
+            if sent != known:
+                self._take(profile)
+            for old in [name for name in state.baselines if name != state.profile][: 1 - _BASELINES]:
+                del state.baselines[old]
+        return state.baselines.get(profile)
+
+    def observe(self, profile: str, entries: Sequence[Entry]) -> list[dict[str, Any]]:
+        """Returns the records to publish. An entry's segment is replaced if it is past the cap."""
+        state, horizon = self.state, self._settings.repeat_horizon
+        for entry in entries:
+            state.position += 1
+            self._time = entry["time"]
+            if self._time > state.latest:
+                state.latest = self._time
+            if state.heard and state.position % _SWEEP == 0:
+                self._forget_silent_segments()
+            if entry["segment"] is not None:
+                entry["segment"] = self._admit(entry["segment"])
+            if (profile != state.profile or state.lead) and not self._is_tested(profile):
+                continue
+            if horizon and not state.repeats.counts(entry["hash"], state.position, horizon):
+                self._repeated += 1
+            elif self._scopes:
+                self._tested += 1
+                self._test(entry)
+        records, self._records = self._records, []
+        return records
+
+    def updates(self) -> list[dict[str, Any]]:
+        """Each open incident as it stands."""
+        return [self._record(incident, None) for incident in self.state.incidents]
+
+    def take_counts(self) -> tuple[int, int]:
+        """The messages tested, and those skipped as repeats, since the last call."""
+        counts, self._tested, self._repeated = (self._tested, self._repeated), 0, 0
+        return counts
+
+    def drifting_segments(self) -> dict[str, bool]:
+        return {segment: segment in self._holders for segment in self.state.heard}
+
+    def _take(self, profile: str) -> None:
+        """Test this profile's messages. Another baseline, or other settings, start new tests."""
+        state, settings = self.state, self._settings
+        terms = _digest(
+            profile, state.baselines[profile], sorted(settings.extra_signals), settings.min_ood_share
+        )
+        state.profile, state.lead, self._scopes = profile, 0, {}
+        if terms != state.terms:
+            state.terms, state.segments, state.recent, state.repeats = terms, {}, [], Repeats()
+            for segment in (None, *self._holders):
+                self._restart(segment)
+        for segment, saved in ((None, state.everything), *state.segments.items()):
+            self._scopes[segment] = Scope(segment, state.baselines[profile], settings, saved)
+
+    def _is_tested(self, profile: str) -> bool:
+        """While replicas serve two profiles, the tests stay with one and do not start again at each turn."""
+        state = self.state
+        if profile == state.profile:
+            state.lead -= 1
+        elif profile in state.baselines:
+            state.lead += 1
+            if state.lead >= _SWITCH_LEAD:
+                self._take(profile)
+        return profile == state.profile
+
+    def _admit(self, segment: str) -> str:
+        heard = self.state.heard
+        if segment not in heard and len(heard) - (OTHER_SEGMENTS in heard) >= self._settings.max_segments:
+            segment = OTHER_SEGMENTS
+        heard[segment] = self.state.latest
+        return segment
+
+    def _forget_silent_segments(self) -> None:
+        silent = self.state.latest - _SILENT_MS
+        for segment in [name for name, heard in self.state.heard.items() if heard < silent]:
+            if segment in self._holders:
+                self._release(segment)
+            del self.state.heard[segment]
+            self.state.segments.pop(segment, None)
+            self._scopes.pop(segment, None)
+
+    def _restart(self, segment: str | None) -> Scope:
+        """New tests. Those of a scope that holds an incident open must first find traffic normal."""
+        state = self.state
+        fresh = ScopeState(TailState.in_doubt()) if segment in self._holders else ScopeState()
+        if segment is None:
+            state.everything = fresh
+        else:
+            state.segments[segment] = fresh
+        self._scopes[segment] = Scope(segment, state.baselines[state.profile], self._settings, fresh)
+        return self._scopes[segment]
+
+    def _test(self, entry: Entry) -> None:
+        state, segment, holders = self.state, entry["segment"], self._holders
+        flag = Flag.of(entry, state.position) if entry["flagged"] else None
+        if flag is not None:
+            state.recent.append(flag)
+            del state.recent[:-_RECENT_FLAGS]
+        # A segment with an incident of its own is kept from the tests of all traffic. So it does not
+        # open a second one there, nor hide a later shift elsewhere.
+        if None in holders or segment not in holders:
+            self._feed(self._scopes[None], entry, flag, whole=None in holders or not holders)
+        if segment is not None:
+            self._feed(self._scopes.get(segment) or self._restart(segment), entry, flag)
+
+    def _feed(self, scope: Scope, entry: Entry, flag: Flag | None, whole: bool = True) -> None:
+        alarms = scope.observe(entry, self.state.position, whole)
+        if (incident := self._holders.get(scope.segment)) is not None:
+            if scope.segment is None or None not in incident.holding:
+                self._follow(incident, scope, flag)
+            if not scope.drifting:
+                self._release(scope.segment)
+        if alarms:
+            self._alarm(scope, alarms)
+
+    def _follow(self, incident: Incident, scope: Scope, flag: Flag | None) -> None:
+        incident.running.add(scope.history[-1], scope.excess)
+        if flag is not None:
+            incident.sample.offer(flag, self._sample_limit())
+        if not scope.recovering:
+            incident.strange = incident.running.copy()
+            if incident.update_is_due():
+                self._records.append(self._record(incident, None))
+
+    def _alarm(self, scope: Scope, signals: list[str]) -> None:
+        state, segment = self.state, scope.segment
+        before, since = scope.split(signals[0])
+        incident = self._same_shift(segment, since[0][POSITION])
+        if is_new := incident is None:
+            incident = Incident(_digest(self._monitor, self._time, state.position), state.position)
+            state.incidents.append(incident)
+            for other in state.incidents:
+                other.sample.thin(self._sample_limit())
+        assert incident is not None
+        if segment not in incident.holding:
+            self._join(incident, scope, before, since)
+        incident.signals += [signal for signal in signals if signal not in incident.signals]
+        if "class_mix" in signals:
+            incident.risen_classes = scope.risen_classes(scope.split("class_mix")[1])[:10]
+        if is_new:
+            incident.update_is_due()  # so that none comes straight after
+            self._records.append(self._record(incident, "opened"))
+
+    def _same_shift(self, segment: str | None, onset: int) -> Incident | None:
+        state = self.state
+        if held := self._holders.get(segment) or self._holders.get(None):
+            return held
+        if not state.incidents:
+            return None
+        newest, doubt = state.incidents[-1], max(_SAME_SHIFT, state.position - onset)
+        return newest if onset - doubt <= newest.opened or len(state.incidents) >= MAX_OPEN else None
+
+    def _join(self, incident: Incident, scope: Scope, before: list[Step], since: list[Step]) -> None:
+        """The incident's figures are those of all traffic if that is drifting, and else of its segments."""
+        segment, covered = scope.segment, None in incident.holding
+        if segment is None or not incident.holding:
+            incident.onset = since[0][POSITION], since[0][TIME]
+            incident.rate_before = self.state.baselines[self.state.profile].false_flag_rate
+            if len(before) >= _FEW_BEFORE:
+                incident.rate_before = sum(step[FLAGGED] for step in before) / len(before)
+            incident.running, incident.sample = Tally(), Sample()
+        if not covered:
+            for step in since:
+                incident.running.add(step, scope.excess)
+            incident.strange, positions = incident.running.copy(), {step[POSITION] for step in since}
+            for flag in self.state.recent:
+                if flag.position in positions:
+                    incident.sample.offer(flag, self._sample_limit())
+        if segment is None:
+            incident.everywhere = True
+        elif segment not in incident.segments:
+            incident.segments = [*incident.segments, segment][: self._settings.max_segments + 1]
+        incident.holding.append(segment)
+        self._holders[segment] = incident
+
+    def _release(self, segment: str | None) -> None:
+        incident = self._holders[segment]
+        # When all traffic is normal again, a small segment would take far longer to show it. One that
+        # is still drifting will soon say so. Only a shift that is one segment's own waits for it.
+        widespread = segment is None and len(incident.segments) > 1
+        for released in list(incident.holding) if widespread else [segment]:
+            incident.holding.remove(released)
+            del self._holders[released]
+            self._restart(released)
+        if incident.holding:
+            return
+        self.state.incidents.remove(incident)
+        self._records.append(self._record(incident, "resolved"))
+        # Evidence that other tests gathered during this shift must not open another incident.
+        for other in list(self._scopes) if incident.everywhere else [None]:
+            if other not in self._holders:
+                self._restart(other)
+
+    def _sample_limit(self) -> int:
+        return _SAMPLED_FLAGS // len(self.state.incidents)
+
+    def _record(self, incident: Incident, state: str | None) -> dict[str, Any]:
+        return incident.record(state, self._monitor, self.state.profile, self.state.position, self._time)
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]

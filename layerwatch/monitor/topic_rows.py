@@ -1,0 +1,35 @@
+"""A time range of the input topic, as rows to calibrate on."""
+
+import logging
+from collections.abc import Iterator
+
+from layerwatch.connectors.files import Row, TrafficRow
+from layerwatch.connectors.kafka_cluster import Cluster
+from layerwatch.connectors.kafka_range import read_range
+from layerwatch.errors import InputError
+from layerwatch.monitor.decoding import Decoder
+from layerwatch.monitor.settings import Settings
+from layerwatch.times import iso
+
+log = logging.getLogger(__name__)
+
+
+def topic_rows(settings: Settings, start: int, end: int) -> Iterator[Row]:
+    """Decoded as a scorer would."""
+    kafka, decode = settings.kafka, Decoder(settings.message)
+    cluster = Cluster(kafka.bootstrap_servers, kafka.options, kafka.max_record_bytes)
+    texts = dead = 0
+    why = ""
+    for record in read_range(cluster, kafka.topics.input, kafka.group_id, start, end):
+        messages, rejects = decode([record])
+        texts, dead = texts + len(messages), dead + len(rejects)
+        if rejects:
+            why = f"the latest because {rejects[0].reason}"
+        for message in messages:
+            yield TrafficRow.of(Row(message.text), record.timestamp, message.segment)
+    if not texts:
+        span = f"from {iso(start)} to {iso(end)}"
+        cause = f" {dead} records could not be decoded, {why}." * bool(dead)
+        raise InputError(f"The topic {kafka.topics.input} has no texts {span}.{cause}")
+    if dead:
+        log.warning("%d records could not be decoded and are left out, %s.", dead, why)
