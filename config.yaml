@@ -21,7 +21,7 @@ kafka:
     # scores: traffic.scores      every verdict, from the scorers to the watcher
     # windows: traffic.windows    the OOD rate of each window
     # state: traffic.state        the watcher's checkpoint; must be compacted
-    # alerts: traffic.alerts      reserved for drift incidents
+    # alerts: traffic.alerts      drift incidents
   max_record_bytes: 900000    # longer texts and payloads are cut to fit; keep it under the topics' limit
   options: {}                 # librdkafka settings, such as {security.protocol: SSL}
 
@@ -29,7 +29,7 @@ message:
   format: auto                # json, text, or auto: JSON if it starts like JSON
   text: text                  # JMESPath to a string or a list of them; `text` falls back on `instances`
   text_pair: text_pair        # JMESPath to the second text, for classifiers of pairs
-  segment:                    # JMESPath to a tenant, language or the like, copied into records
+  segment:                    # JMESPath to a tenant, language or the like; each gets its own rate and tests
   max_bytes: 2097152          # a larger value is a dead letter
 
 batch:                        # a batch ends at the first of these three limits
@@ -43,6 +43,19 @@ window:
   grace_seconds: 5            # wait this much event time for stragglers; later ones revise the window
   stall_seconds: 120          # stop waiting for a partition whose scorer has been silent this long
 
+drift:                        # see docs/drift.md
+  messages_per_false_incident: 1000000  # of clean traffic, for all signals and segments together
+  min_ood_share: 0.005        # OOD traffic up to this share counts as clean; raise it on a busy monitor
+  extra_signals: [confidence, class_mix, adwin]  # beside the test on p-values
+  repeat_horizon: 2000        # a text counts once in this many messages; 0 is off, 10000 the most
+  max_segments: 20            # up to 100; further ones are pooled as "(other)"
+
+webhook:                      # is told when an incident opens and resolves
+  url:                        # better set as LAYERWATCH_WEBHOOK__URL
+  format: json                # the incident's record; or slack
+  token:                      # sent as a bearer token; better set as LAYERWATCH_WEBHOOK__TOKEN
+  timeout_seconds: 10
+
 metrics:
   listen: "127.0.0.1:9464"    # /metrics, /healthz and /readyz; use 0.0.0.0:9464 in a container
 
@@ -50,13 +63,14 @@ log:
   format: text                # or json
   level: info                 # or debug, warning, error
 
-grafana:                      # for `layerwatch grafana push`
+grafana:                      # for `layerwatch grafana push`, and for annotations
   url:                        # such as https://grafana.example.org
   token:                      # of a service account; better set as LAYERWATCH_GRAFANA__TOKEN
   folder: layerwatch
   datasource_uid: layerwatch-prometheus
   prometheus_url:             # if set, the data source is created; otherwise it must exist
   alert_rules: true           # false if Prometheus itself evaluates dashboards/prometheus/rules.yaml
+  annotations: true           # the watcher marks each incident, if it has the url and a token
 
 review:                       # reserved for the review console
   listen: "127.0.0.1:8470"

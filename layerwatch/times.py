@@ -24,6 +24,8 @@ def parse_time(value: object) -> int:
     (1769860800000, 1769860800500, 1769860800000)
     """
     text = str(value).strip()
+    if compact := re.fullmatch(r"(20\d\d[01]\d[0-3]\d)(\d{6})?", text):  # as a count, 1970 or 2600
+        value = text = f"{compact[1]}T{compact[2] or '00'}"
     if re.fullmatch(r"\d{1,19}([.,]\d{1,20})?", text, re.ASCII):
         ms = Decimal(text.replace(",", ".")) * 1000
         while ms >= _LATEST:

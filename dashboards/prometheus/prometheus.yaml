@@ -4,6 +4,9 @@ global:
   evaluation_interval: 15s
 rule_files:
   - rules.yaml
+# alerting:
+#   alertmanagers:
+#     - static_configs: [{targets: ["127.0.0.1:9093"]}]
 scrape_configs:
   - job_name: layerwatch
     static_configs:

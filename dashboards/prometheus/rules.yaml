@@ -4,6 +4,30 @@
 groups:
   - name: layerwatch
     rules:
+      - alert: LayerwatchDrift
+        # No `for`: the watcher has weighed the evidence already. The second line holds the alert through a
+        # failover, and the third catches an incident that was over between two scrapes.
+        expr: |
+          (
+            max by (monitor) (layerwatch_drift_active and layerwatch_watcher_active == 1)
+            or last_over_time(max by (monitor) (layerwatch_drift_active and layerwatch_watcher_active == 1)[10m:5s])
+          ) == 1
+          or sum by (monitor) (increase(layerwatch_incidents_total[2m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The traffic of {{ $labels.monitor }} has drifted"
+          description: Read the incident on the alerts topic, or its annotation. Its groups show what the new messages are about.
+          runbook: docs/runbooks.md#layerwatchdrift
+
+      - alert: LayerwatchNoticesStuck
+        expr: max by (monitor, receiver) (layerwatch_notices_waiting) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }} cannot deliver an incident to {{ $labels.receiver }}"
+          description: The watcher's log says why. It keeps trying, and the incident is on the alerts topic.
+          runbook: docs/runbooks.md#layerwatchnoticesstuck
+
       - alert: LayerwatchOodRateHigh
         # Over twice the expected number of flags, and over four standard deviations above it.
         expr: |
@@ -21,6 +45,7 @@ groups:
         annotations:
           summary: "{{ $labels.monitor }} flags over twice as many messages as normal traffic gives"
           description: Read the newest records of the review topic. If they are normal, run `layerwatch calibrate` on recent traffic.
+          runbook: docs/runbooks.md#layerwatchoodratehigh
 
       - alert: LayerwatchLagHigh
         expr: |
@@ -31,6 +56,7 @@ groups:
         annotations:
           summary: "{{ $labels.monitor }} is over five minutes of work behind its input"
           description: Check /readyz. If the scorers are busy, add replicas, up to one a partition.
+          runbook: docs/runbooks.md#layerwatchlaghigh
 
       - alert: LayerwatchDeadLetters
         expr: |
@@ -41,6 +67,7 @@ groups:
         annotations:
           summary: "{{ $labels.monitor }} cannot decode over 1% of its messages"
           description: Read `reason` in the dead-letter topic, and check `message.text` in the config.
+          runbook: docs/runbooks.md#layerwatchdeadletters
 
       - alert: LayerwatchNoTraffic
         expr: sum by (monitor) (increase(layerwatch_messages_scored_total[10m])) == 0
@@ -49,6 +76,7 @@ groups:
         annotations:
           summary: "{{ $labels.monitor }} has scored nothing for 15 minutes"
           description: Check /readyz, and that the application still writes to the input topic.
+          runbook: docs/runbooks.md#layerwatchnotraffic
 
       - alert: LayerwatchDown
         expr: |
@@ -59,6 +87,7 @@ groups:
         annotations:
           summary: "{{ $labels.monitor }} has no running scorer"
           description: Read the last lines of its log. Messages wait in Kafka until retention deletes them.
+          runbook: docs/runbooks.md#layerwatchdown
 
       - alert: LayerwatchWindowsIncomplete
         expr: |
@@ -70,6 +99,7 @@ groups:
         annotations:
           summary: "{{ $labels.monitor }} has no watcher, or a partition that no scorer reports on"
           description: Check /readyz of each replica. Windows are revised once the missing verdicts arrive.
+          runbook: docs/runbooks.md#layerwatchwindowsincomplete
 
       - alert: LayerwatchMessagesExpired
         # The second half catches a gap found at start-up, before the counter's first scrape.
@@ -82,3 +112,4 @@ groups:
         annotations:
           summary: "Kafka deleted messages before {{ $labels.monitor }} had read them"
           description: The log names the partitions. Lengthen the topic's retention, or add replicas.
+          runbook: docs/runbooks.md#layerwatchmessagesexpired

@@ -1,5 +1,6 @@
 """`layerwatch run`"""
 
+import gc
 import signal
 from threading import Event, Thread
 from typing import Annotated, Literal
@@ -24,6 +25,8 @@ def run(
 
     settings = load_settings(config)
     logs.for_a_service(settings.log.format, settings.log.level)
+    # At Python's default, a batch's short-lived objects cost a watcher up to a tenth of its time.
+    gc.set_threshold(50_000)
     Service(settings, role).run(stop, until_idle)
 
 

@@ -1,6 +1,5 @@
 """From a classifier's confidence to the chance that it is right."""
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -21,7 +20,7 @@ class AccuracyCurve:
     def fit(cls, confidences: NDArray[np.floating], right: NDArray[np.bool_]) -> Self:
         from sklearn.linear_model import LogisticRegression  # slow to import, and a watcher never fits
 
-        odds = np.array([_log_odds(confidence) for confidence in confidences.tolist()])
+        odds = _log_odds(confidences.astype(np.float64))
         # Platt's softened targets keep the fit finite when no row is wrong.
         hits, misses = int(right.sum()), int((~right).sum())
         targets = np.where(right, (hits + 1) / (hits + 2), 1 / (misses + 2))
@@ -30,9 +29,9 @@ class AccuracyCurve:
         )
         return cls(float(model.coef_[0, 0]), float(model.intercept_[0]))
 
-    def __call__(self, confidence: float) -> float:
-        return 0.5 + 0.5 * math.tanh((self.slope * _log_odds(confidence) + self.intercept) / 2)
+    def __call__(self, confidences: NDArray[np.float64]) -> NDArray[np.float64]:
+        return 0.5 + 0.5 * np.tanh((self.slope * _log_odds(confidences) + self.intercept) / 2)
 
 
-def _log_odds(confidence: float) -> float:
-    return math.log((confidence + _EDGE) / (1 - confidence + _EDGE))
+def _log_odds(confidences: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.log((confidences + _EDGE) / (1 - confidences + _EDGE))

@@ -1,29 +1,33 @@
-"""The records of the scores topic, as the watcher reads them. Fields it does not use are ignored."""
+"""The records of the scores topic, as the watcher reads them. Fields it does not use are ignored.
 
-from typing import Annotated, Literal, NotRequired
+They are checked by msgspec, which takes half of pydantic's time here.
+"""
 
-from pydantic import Field, TypeAdapter
-from typing_extensions import TypedDict
+from typing import Annotated, Literal, NotRequired, TypedDict
+
+from msgspec import Meta
+from msgspec.json import Decoder
 
 from layerwatch.monitor.drift.baseline import Baseline
+from layerwatch.monitor.verdict import SCHEMA
 
-Millis = Annotated[int, Field(ge=0, lt=10**14)]  # since the epoch; the bound keeps dates printable
-Count = Annotated[int, Field(ge=0, lt=2**63)]
-Partition = Annotated[int, Field(ge=0, le=100_000)]
+Millis = Annotated[int, Meta(ge=0, lt=10**14)]  # since the epoch; the bound keeps dates printable
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Partition = Annotated[int, Meta(ge=0, le=100_000)]
 
 
 class Entry(TypedDict):
     offset: Count
     time: Millis
-    score: Annotated[float, Field(allow_inf_nan=False)]
+    score: float
     flagged: bool
     prediction: str | None
-    confidence: Annotated[float, Field(ge=0, le=1)] | None
-    hash: Annotated[str, Field(max_length=32)]
-    segment: Annotated[str, Field(max_length=64)] | None
-    layers: list[Annotated[float, Field(ge=-1e9, le=1e9)]]
+    confidence: Annotated[float, Meta(ge=0, le=1)] | None
+    hash: Annotated[str, Meta(max_length=32)]
+    segment: Annotated[str, Meta(max_length=64)] | None
+    layers: list[Annotated[float, Meta(ge=-1e9, le=1e9)]]
     snippet: NotRequired[str]
-    embedding: NotRequired[Annotated[list[Annotated[int, Field(ge=-128, le=127)]], Field(max_length=64)]]
+    embedding: NotRequired[Annotated[list[Annotated[int, Meta(ge=-128, le=127)]], Meta(max_length=64)]]
 
 
 class Heading(TypedDict):
@@ -52,11 +56,26 @@ class Progress(Heading):
     busy: list[Partition]
 
 
-_RECORD: TypeAdapter[Scores | Progress] = TypeAdapter(
-    Annotated[Scores | Progress, Field(discriminator="type")]
-)
+class _Kind(TypedDict):
+    schema: int
+    type: Literal["scores", "progress"]
+
+
+class NewerSchema(ValueError):
+    """A scorer's record, of a schema that this release does not know."""
+
+
+_SCORES, _PROGRESS, _KIND = Decoder(Scores), Decoder(Progress), Decoder(_Kind)
 
 
 def parse(value: bytes) -> Scores | Progress:
-    """Raises pydantic's ValidationError for anything else."""
-    return _RECORD.validate_json(value)
+    """Raises ValueError for anything else."""
+    try:
+        try:
+            return _SCORES.decode(value)
+        except ValueError:
+            if _KIND.decode(value)["schema"] != SCHEMA:
+                raise NewerSchema from None
+            return _PROGRESS.decode(value)
+    except RecursionError:
+        raise ValueError("the JSON is nested too deep") from None

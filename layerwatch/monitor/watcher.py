@@ -7,7 +7,6 @@ from threading import Event
 from typing import Any
 
 import orjson
-from pydantic import ValidationError
 
 from layerwatch.connectors.transport import Batching, Output, Record, Transport
 from layerwatch.errors import ServiceError
@@ -117,8 +116,12 @@ class Watcher:
     def _observe(self, ledger: Ledger, record: Record) -> None:
         try:
             parsed = scores_topic.parse(record.value or b"")
-        except ValidationError as error:
-            self._skip(record, error)
+        except scores_topic.NewerSchema:
+            raise ServiceError(
+                f"The topic {record.topic} holds a newer scorer's records. Upgrade the watcher."
+            ) from None
+        except ValueError:
+            self._skip(record)
         else:
             if parsed["monitor"] == self._settings.name:
                 ledger.observe(parsed)
@@ -126,11 +129,7 @@ class Watcher:
                     self.idleness.working()
         ledger.state.offset, self._unsaved = record.offset + 1, record
 
-    def _skip(self, record: Record, error: ValidationError) -> None:
-        if any(e["loc"][1:] == ("schema",) and e["type"] == "literal_error" for e in error.errors()):
-            raise ServiceError(
-                f"The topic {record.topic} holds a newer scorer's records. Upgrade the watcher."
-            )
+    def _skip(self, record: Record) -> None:
         self._metrics.unreadable.inc()
         if not self._warned:
             self._warned = True

@@ -1,9 +1,12 @@
 """Counts of verdicts by event-time window."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from layerwatch.detectors.wilson import wilson_interval
 from layerwatch.monitor.drift.baseline import Baseline
@@ -27,11 +30,11 @@ class Accuracy:
     calibrated: bool = True
 
     def add(self, entries: Sequence[Entry], baseline: Baseline) -> None:
-        chances = [entry["confidence"] for entry in entries if entry["confidence"] is not None]
+        chances = np.array([entry["confidence"] for entry in entries if entry["confidence"] is not None])
         if baseline.accuracy_curve is not None:
-            chances = list(map(baseline.accuracy_curve, chances))
+            chances = baseline.accuracy_curve(chances)
         self.count += len(chances)
-        self.right += sum([int(chance * 1e6) for chance in chances])
+        self.right += int((chances * 1e6).round().sum())
         self.false_flags += len(chances) * round(baseline.false_flag_rate * 1e6)
         self.calibrated &= baseline.accuracy_curve is not None
 
@@ -101,10 +104,11 @@ class Window:
 
 
 def _count(counts: dict[str, tuple[int, int]], names: list[str | None], flags: list[bool]) -> None:
-    for name, flag in zip(names, flags, strict=True):
+    hits = Counter(compress(names, flags))
+    for name, count in Counter(names).items():
         if name is not None:
             scored, flagged = counts.get(name, (0, 0))
-            counts[name] = scored + 1, flagged + flag
+            counts[name] = scored + count, flagged + hits.get(name, 0)
 
 
 def _rate(scored: int, flagged: int) -> dict[str, Any]:

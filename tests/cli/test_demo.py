@@ -19,6 +19,8 @@ def test_the_demo_runs_on_the_embedded_broker_with_a_folder_of_data(cli, model, 
         int, re.search(r"(\d+) of (\d+) normal.* (\d+) of (\d+) mess", output).groups()
     )
     assert normal / normals < 0.2 < 0.5 < strange / stranges
+    assert re.findall(r"^Incident (\w+)\.", output, re.MULTILINE) == ["opened", "resolved"]
+    assert "such as" in output
     lines = re.findall(r"^(\d\d:\d\d:\d\d) +(\d+) of +(\d+)", output, re.MULTILINE)
     windows = {start: counts for start, *counts in lines}.values()  # a revised window is printed again
     assert [sum(map(int, column)) for column in zip(*windows, strict=True)] == [
@@ -35,6 +37,7 @@ def test_the_sample_is_distinct_and_no_text_is_used_twice():
         *traffic.reference,
         *traffic.calibration,
         *traffic.normal,
+        *traffic.recovery,
         *(text for text, _ in traffic.drifting),
     ]
     assert len(set(texts)) == len(texts)

@@ -5,11 +5,15 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import yaml
 
+from layerwatch.monitor.receivers import receivers
+from layerwatch.monitor.settings import Settings
 from tests.support import schemas
+from tests.support.streams import one_incident
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -20,14 +24,19 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         path = self.path.removeprefix("/sub/api")
         server.requests.append((self.command, path, body))
+        if path.startswith("/annotations?"):
+            tags = set(parse_qs(urlsplit(path).query)["tags"])
+            found = server.objects.get("annotations", {}).items()
+            return self.answer(200, [{"id": int(id)} for id, body in found if tags <= set(body["tags"])])
         kind, uid = re.fullmatch(
-            r"/(datasources|folders|dashboards/db|v1/provisioning/alert-rules)(?:/(?:uid/)?(.+))?", path
+            r"/(datasources|folders|annotations|dashboards/db|v1/provisioning/alert-rules)(?:/(?:uid/)?(.+))?",
+            path,
         ).groups()
         store = server.objects.setdefault(kind, {})
         if self.headers["Authorization"] not in server.logins:
             status, answer = 401, {"message": "Unauthorized"}
         elif self.command == "POST":
-            uid = body.get("dashboard", body)["uid"]
+            uid = body.get("dashboard", body).get("uid", str(len(store) + 1))
             status = 409 if uid in store and not body.get("overwrite") else 200
             answer = store[uid] = body | ({"url": f"/sub/d/{uid}"} if "dashboard" in body else {})
         elif uid is None:
@@ -36,6 +45,9 @@ class Handler(BaseHTTPRequestHandler):
             status, answer = 404, {"message": "not found"}
         else:
             status, answer = 200, store.update({uid: body}) or body if self.command == "PUT" else store[uid]
+        return self.answer(status, answer)
+
+    def answer(self, status, answer):
         data = json.dumps(answer).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
@@ -76,7 +88,7 @@ def push(cli, grafana, tmp_path):
 def test_pushing_again_updates_in_place(push, grafana):
     status, output, _ = push(token="secret", datasource_uid="mine")
     assert (status, f"127.0.0.1:{grafana.server_port}/sub/d/layerwatch" in output) == (0, True)
-    assert [len(store) for store in grafana.objects.values()] == [1, 1, 1, 7]
+    assert [len(store) for store in grafana.objects.values()] == [1, 1, 1, 9]
     variable = grafana.objects["dashboards/db"]["layerwatch"]["dashboard"]["templating"]["list"][0]
     assert variable["current"]["value"] == "mine"
     next(iter(grafana.objects["v1/provisioning/alert-rules"].values()))["isPaused"] = True
@@ -85,12 +97,42 @@ def test_pushing_again_updates_in_place(push, grafana):
     assert json.dumps(grafana.objects, sort_keys=True) == before
 
 
+def annotate(grafana, *records, token="secret"):
+    url = f"http://127.0.0.1:{grafana.server_port}/sub"
+    found = receivers(
+        Settings(profile="p", kafka={"topics": {"input": "in"}}, grafana={"url": url, "token": token})
+    )
+    for record in records:
+        found["grafana"](record)
+    return found
+
+
+def test_an_incident_is_one_annotation_however_often_it_is_sent(grafana):
+    opened, resolved = one_incident("<img src=x> refund")
+    annotate(grafana, opened, opened)
+    (point,) = grafana.objects["annotations"].values()
+    annotate(grafana, resolved)
+    (region,) = grafana.objects["annotations"].values()
+    assert point["time"] == point["timeEnd"] == region["time"] < region["timeEnd"]
+    assert region["tags"][:2] == ["layerwatch", "m"]
+    assert "&lt;img src=x&gt; refund" in region["text"]
+    assert "<img" not in region["text"]
+
+
+def test_a_section_that_is_only_for_pushing_does_not_stop_the_monitor(grafana, caplog):
+    assert annotate(grafana, token=None) == {}
+    assert "grafana.token is not set" in caplog.text
+
+
 def test_every_request_fits_grafanas_api_description(push, grafana):
     api = schemas.load("grafana-11.4-api.swagger.json")
     assert push(token="secret")[0] == push(token="secret", prometheus_url="http://127.0.0.1:9091")[0] == 0
-    for method, path, body in grafana.requests:
+    annotate(grafana, *one_incident("refund"))
+    for method, target, body in grafana.requests:
+        path, _, query = target.partition("?")
         templates = [t for t in api["paths"] if re.fullmatch(re.sub(r"\{.*?\}", "[^/]+", t), path)]
         operation = api["paths"][min(templates, key=lambda template: template.count("{"))][method.lower()]
+        assert parse_qs(query).keys() <= {p["name"] for p in operation.get("parameters", ())}
         if body is not None:
             (reference,) = (p["schema"]["$ref"] for p in operation["parameters"] if p["in"] == "body")
             definition = reference.rpartition("/")[2]

@@ -28,6 +28,7 @@ tests:
             exp_annotations:
               summary: drifted flags over twice as many messages as normal traffic gives
               description: Read the newest records of the review topic. If they are normal, run `layerwatch calibrate` on recent traffic.
+              runbook: docs/runbooks.md#layerwatchoodratehigh
 
   - name: lag, dead letters and no traffic
     interval: 1m
@@ -72,3 +73,29 @@ tests:
           - {labels: '{alertname="LayerwatchMessagesExpired", monitor="overtaken"}', value: 1}
           - {labels: '{alertname="LayerwatchMessagesExpired", monitor="late"}', value: 1}
       - {eval_time: 55m, expr: 'ALERTS{alertname="LayerwatchMessagesExpired"}', exp_samples: []}
+
+  - name: drift, and its delivery
+    interval: 1m
+    input_series:
+      - {series: 'layerwatch_watcher_active{monitor="open", instance="a"}', values: 1x30}
+      - {series: 'layerwatch_drift_active{monitor="open", instance="a"}', values: 0x5 1x24}
+      - {series: 'layerwatch_watcher_active{monitor="open", instance="standby"}', values: 0x30}
+      - {series: 'layerwatch_drift_active{monitor="open", instance="standby"}', values: 0x30}
+      - {series: 'layerwatch_notices_waiting{monitor="open", receiver="webhook"}', values: 0x5 1x24}
+      - {series: 'layerwatch_watcher_active{monitor="failing-over"}', values: 1x17 0x12}
+      - {series: 'layerwatch_drift_active{monitor="failing-over"}', values: 1x17 0x12}
+      - {series: 'layerwatch_watcher_active{monitor="resolved-then-failing-over"}', values: 1x17 0x12}
+      - {series: 'layerwatch_drift_active{monitor="resolved-then-failing-over"}', values: 1x15 0x14}
+      - {series: 'layerwatch_watcher_active{monitor="brief"}', values: 1x30}
+      - {series: 'layerwatch_drift_active{monitor="brief"}', values: 0x30}
+      - {series: 'layerwatch_incidents_total{monitor="brief", signal="ood"}', values: 0x19 1x10}
+    promql_expr_test:
+      - {eval_time: 5m, expr: 'ALERTS{monitor=~"open|brief"}', exp_samples: []}
+      - eval_time: 20m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="LayerwatchDrift", monitor="open"}', value: 1}
+          - {labels: '{alertname="LayerwatchNoticesStuck", monitor="open"}', value: 1}
+          - {labels: '{alertname="LayerwatchDrift", monitor="failing-over"}', value: 1}
+          - {labels: '{alertname="LayerwatchDrift", monitor="brief"}', value: 1}
+      - {eval_time: 30m, expr: 'ALERTS{monitor=~"failing-over|brief"}', exp_samples: []}

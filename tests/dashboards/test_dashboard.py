@@ -30,7 +30,8 @@ def test_it_fits_grafanas_schemas():
             schemas.check(target, "prometheus", "Dataquery")
         custom = [panel["fieldConfig"]["defaults"].get("custom", {})]
         for override in panel["fieldConfig"]["overrides"]:
-            assert override["matcher"]["options"] in [target["legendFormat"] for target in panel["targets"]]
+            name = override["matcher"]["options"]
+            assert any(name == t["legendFormat"] or f'"{name}"' in t["expr"] for t in panel["targets"])
             for setting in override["properties"]:
                 if setting["id"].startswith("custom."):
                     custom.append({setting["id"].removeprefix("custom."): setting["value"]})
@@ -77,7 +78,10 @@ def test_prometheus_has_data_for_every_panel_and_the_rate_that_was_counted(topic
         rate, queries = len(topics.raw(".review")) / count, panel_queries()
         assert server.values(queries["OOD rate, 5 min"][0]) == [pytest.approx(rate)]
         assert server.values(queries["OOD rate by window"][0]) == [pytest.approx(rate)]
-        assert server.values(queries["Watcher"][0]) == [1]
+        assert [server.values(queries[title][0]) for title in ("Watcher", "Drift")] == [[1], [0]]
+        assert server.values(queries["Estimated accuracy"][0]) == [
+            topics.windows()[0]["accuracy"]["estimate"]
+        ]
         assert {rule["health"] for group in server.api("rules")["groups"] for rule in group["rules"]} == {
             "ok"
         }

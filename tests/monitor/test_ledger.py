@@ -197,7 +197,7 @@ def test_a_format_1_checkpoint_goes_on_where_it_was():
 
 @pytest.mark.parametrize(
     ("saved", "message"),
-    [(b"junk", "damaged"), (gzip.compress(b'{"format": 2}'), "has format 2")],
+    [(b"junk", "damaged"), (gzip.compress(b'{"format": 99}'), "has format 99")],
     ids=["junk", "newer"],
 )
 def test_an_unusable_checkpoint_is_refused(saved, message):

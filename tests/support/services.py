@@ -212,11 +212,13 @@ def panel_queries():
 
 
 @contextmanager
-def prometheus(folder, *targets):
+def prometheus(folder, *targets, alertmanager=None):
     """With the config and rules that we ship, but scraping each second."""
     config = yaml.safe_load((DASHBOARDS / "prometheus" / "prometheus.yaml").read_bytes())
     config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     config["scrape_configs"][0]["static_configs"] = [{"targets": list(targets)}]
+    if alertmanager:
+        config["alerting"] = {"alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}]}
     shutil.copy(DASHBOARDS / "prometheus" / "rules.yaml", folder)
     (folder / "prometheus.yaml").write_text(yaml.safe_dump(config))
     address = f"127.0.0.1:{free_port()}"
@@ -224,3 +226,19 @@ def prometheus(folder, *targets):
     with process(["prometheus", *flags, f"--web.listen-address={address}"], folder / "prometheus.log"):
         eventually(lambda: get(f"http://{address}/-/ready")[0] == 200)
         yield Prometheus(address)
+
+
+@contextmanager
+def alertmanager(folder, url):
+    """Sends every alert to a webhook at once. Yields its address."""
+    config = {
+        "route": {"receiver": "hook", "group_by": ["alertname"], "group_wait": "0s", "group_interval": "1s"},
+        "receivers": [{"name": "hook", "webhook_configs": [{"url": url}]}],
+    }
+    (folder / "alertmanager.yaml").write_text(yaml.safe_dump(config))
+    address = f"127.0.0.1:{free_port()}"
+    flags = [f"--config.file={folder}/alertmanager.yaml", f"--storage.path={folder}/alerts"]
+    listen = [f"--web.listen-address={address}", "--cluster.listen-address="]
+    with process(["prometheus-alertmanager", *flags, *listen], folder / "alertmanager.log"):
+        eventually(lambda: get(f"http://{address}/-/ready")[0] == 200)
+        yield address

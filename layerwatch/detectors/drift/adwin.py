@@ -1,18 +1,20 @@
 """river's ADWIN (Bifet and Gavaldà, 2007), for a rise in the score over its recent past."""
 
 import math
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from river.drift import ADWIN
 
-from layerwatch.detectors.drift.base import RECOVERY, Promise
+from layerwatch.detectors.drift.base import BLOCK, RECOVERY, Promise
 
 STEPS = 20
-_CLOCK = 32  # ADWIN looks for a change once in this many values
+_CLOCK = 8  # ADWIN looks for a change once in this many blocks
 _MIN_VARIANCE = 0.02
 
 
@@ -28,61 +30,66 @@ class Scale:
     def of(cls, scores: NDArray[np.floating], rounding: float) -> Self:
         low, high = np.quantile(scores, [0.5, 0.995]).tolist()
         high = max(high, low + 100 * rounding)
-        steps = map(cls(low, high, 0).step, scores.tolist())
+        steps = cls(low, high, 0).steps(scores.tolist())
         return cls(low, high, sum(steps) / len(scores) / STEPS)
 
-    def step(self, score: float) -> int:
-        if score <= self.low:
-            return 0
-        return STEPS if score >= self.high else round(STEPS * (score - self.low) / (self.high - self.low))
+    def steps(self, scores: Iterable[float]) -> list[int]:
+        return list(map(partial(bisect_left, _edges(self.low, self.high)), scores))
+
+
+@lru_cache(maxsize=512)
+def _edges(low: float, high: float) -> list[float]:
+    return [low + (high - low) * (step + 0.5) / STEPS for step in range(STEPS)]
 
 
 @dataclass
 class AdwinState:
-    values: list[int] = field(default_factory=list)  # all that ADWIN has been given since it was made
+    means: list[float] = field(default_factory=list)  # all that ADWIN has been given since it was made
     rise: tuple[float, float] | None = None  # while drifting: the mean before, and after
     calm: float = 0.0
 
 
 class AdwinTest:
-    """ADWIN also reports falls, and returns to normal. Only a rise above the usual level is an alarm.
+    """ADWIN on each block's mean. It reports any change, but only a rise above the usual level is an alarm.
 
-    river cannot save it, so it is rebuilt from its values. It is also rebuilt from the latest half of
+    river cannot save it, so it is rebuilt from the means. It is also rebuilt from the latest half of
     them whenever there are `memory`, so that a restart changes nothing.
     """
 
     def __init__(self, scale: Scale, promise: Promise, memory: int, state: AdwinState) -> None:
         self._usual, self._promise, self._memory, self._state = scale.usual, promise, memory, state
-        self._rebuild(state.values)
+        self._rebuild(state.means)
 
     @property
     def drifting(self) -> bool:
         return self._state.rise is not None
 
     @property
-    def recovering(self) -> bool:
-        return self._state.calm > 0
+    def calm(self) -> float:
+        return self._state.calm
 
-    def update(self, value: int) -> bool:
+    def update(self, values: Sequence[int]) -> bool:
         state = self._state
         if state.rise is not None:
-            return self._recover(value / STEPS, *state.rise)
-        if len(state.values) >= self._memory:
-            self._rebuild(state.values[-(self._memory // 2) :])
-        state.values.append(value)
-        self._adwin.update(value / STEPS)
-        if not self._adwin.drift_detected:
-            return False
-        values, age = np.array(state.values) / STEPS, self.age(state.values)
+            return self._recover(values, *state.rise)
+        if len(state.means) >= self._memory:
+            self._rebuild(state.means[-(self._memory // 2) :])
+        state.means.append(sum(values) / (len(values) * STEPS))
+        self._adwin.update(state.means[-1])
+        return self._adwin.drift_detected and self._judge()
+
+    def _judge(self) -> bool:
+        state = self._state
+        values, age = np.array(state.means), self.age(state.means)
         before, after = max(values[:-age].mean(), self._usual), values[-age:]
         if after.mean() - 3 * after.std() / math.sqrt(age) <= before + self._promise.tolerance:
-            self._rebuild(state.values[-age:])
+            self._rebuild(state.means[-age:])
             return False
         state.rise = float(before), float(after.mean())
         self._rebuild([])
         return True
 
-    def age(self, values: Sequence[int]) -> int:
+    def age(self, values: Sequence[float]) -> int:
         """Where one step in the mean fits the values best."""
         if (n := len(values)) < 2:
             return n
@@ -90,17 +97,18 @@ class AdwinTest:
         excess = np.cumsum(np.array(values[:0:-1]) - np.mean(values))
         return int(np.argmax(excess**2 / (ages * (n - ages)))) + 1
 
-    def _recover(self, value: float, before: float, after: float) -> bool:
+    def _recover(self, values: Sequence[int], before: float, after: float) -> bool:
         state = self._state
         variance = max(_MIN_VARIANCE, after * (1 - after))  # the most that values from 0 to 1 can have
-        state.calm = max(0.0, state.calm + (after - before) / variance * ((before + after) / 2 - value))
+        below = len(values) * (before + after) / 2 - sum(values) / STEPS
+        state.calm = max(0.0, state.calm + (after - before) / variance * below)
         if state.calm < RECOVERY:
             return False
         state.rise, state.calm = None, 0.0
         return True
 
-    def _rebuild(self, values: list[int]) -> None:
-        self._adwin = ADWIN(delta=_CLOCK / self._promise.patience, clock=_CLOCK)
-        for value in values:
-            self._adwin.update(value / STEPS)
-        self._state.values = values
+    def _rebuild(self, means: list[float]) -> None:
+        self._adwin = ADWIN(delta=_CLOCK * BLOCK / self._promise.patience, clock=_CLOCK)
+        for mean in means:
+            self._adwin.update(mean)
+        self._state.means = means

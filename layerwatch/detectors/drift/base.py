@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaincinv
 
-# The chance that a calibration set makes one of normal traffic's rates look lower than its bound.
-CALIBRATION_RISK = 0.01
+BLOCK = 8  # messages weighed at once. It is several times faster than one, and alarms a few messages later
 # Evidence for normal traffic that ends a drift, as a log likelihood ratio.
 RECOVERY = 9.0
 
@@ -17,25 +16,33 @@ class Promise(NamedTuple):
     patience: float  # clean messages for each false alarm of one test
     tolerance: float  # a share of OOD messages that still counts as clean
 
+    def risk(self, rows: int) -> float:
+        """The chance that may be taken that a calibration set understates one of normal traffic's rates.
+
+        Such a set gives false alarms in proportion to 1 / rows. In simulations with uniform p-values,
+        this risk spends about a third of the budget on them.
+        """
+        return min(0.02, 30 * rows / self.patience)
+
 
 class DriftTest(Protocol):
-    """Takes one small integer a message. An alarm lasts until the test finds traffic normal again."""
+    """Takes a small integer for each message. An alarm lasts until the test finds traffic normal again."""
 
     @property
     def drifting(self) -> bool: ...
 
     @property
-    def recovering(self) -> bool:
-        """While drifting: whether the latest messages speak for normal traffic."""
+    def calm(self) -> float:
+        """While drifting: the latest messages' evidence for normal traffic, from 0 to RECOVERY."""
 
-    def update(self, value: int) -> bool:
-        """Whether this value changed `drifting`."""
+    def update(self, values: Sequence[int]) -> bool:
+        """Weigh a block of values as one. Returns whether that changed `drifting`."""
 
     def age(self, values: Sequence[int]) -> int:
         """Just after an alarm: how many of the latest `values` came after the change."""
 
 
-def upper_bound(count: ArrayLike, rows: int, risk: float = CALIBRATION_RISK) -> NDArray[np.float64]:
+def upper_bound(count: ArrayLike, rows: int, risk: float) -> NDArray[np.float64]:
     """The Clopper-Pearson bound on the rate of something that `count` of `rows` calibration rows did."""
     count = np.asarray(count, dtype=np.float64)
     return np.where(count < rows, betaincinv(count + 1, np.maximum(rows - count, 1), 1 - risk), 1.0)

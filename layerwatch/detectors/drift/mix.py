@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from layerwatch.detectors.drift.base import CALIBRATION_RISK, RECOVERY, Promise, likeliest_age, upper_bound
+from layerwatch.detectors.drift.base import RECOVERY, Promise, likeliest_age, upper_bound
 
-_BLOCK = 50
+_BLOCK = 64
 _TOLERATED_ODDS = 2.0  # real traffic's mix wanders, so a class may double its odds
 _RISES = (1.6, 5.0)  # the hypotheses, as odds beyond that
 _BLOCK_EVIDENCE = 4.0  # the most that one block may give, so that a burst of one topic is not enough
@@ -32,7 +32,7 @@ class MixTest:
     def __init__(self, counts: Sequence[int], promise: Promise, state: MixState) -> None:
         rows = sum(counts)
         usual = (np.array(counts) + 0.5) / (rows + 1)
-        bound = upper_bound(counts, rows, CALIBRATION_RISK / len(counts))
+        bound = upper_bound(counts, rows, promise.risk(rows) / len(counts))
         worst = np.maximum(expit(logit(bound) + math.log(_TOLERATED_ODDS)), bound + promise.tolerance)
         worst = worst.clip(max=1 - 1e-9)
         risen = expit(logit(worst) + np.log(_RISES)[:, None])
@@ -47,17 +47,19 @@ class MixTest:
         return bool(self._state.calm)
 
     @property
-    def recovering(self) -> bool:
-        return all(self._state.calm.values())
+    def calm(self) -> float:
+        return min(self._state.calm.values(), default=0.0)
 
-    def update(self, value: int) -> bool:
+    def update(self, values: Sequence[int]) -> bool:
         state = self._state
-        state.block.append(value)
+        state.block += values
         if len(state.block) < _BLOCK:
             return False
         was, counts = self.drifting, np.bincount(state.block, minlength=len(state.sums[0]))
         state.block = []
-        sums = (np.array(state.sums) + _BLOCK) * np.exp(_weigh(self._drift, counts).clip(max=_BLOCK_EVIDENCE))
+        sums = (np.array(state.sums) + counts.sum()) * np.exp(
+            _weigh(self._drift, counts).clip(max=_BLOCK_EVIDENCE)
+        )
         if state.calm:
             sums[:, list(state.calm)] = 0
             calmer = _weigh(self._recovery, counts).clip(max=_BLOCK_EVIDENCE).tolist()
@@ -87,5 +89,5 @@ def _log_ratios(share: NDArray[np.float64], against: NDArray[np.float64]) -> NDA
 
 
 def _weigh(log_ratios: NDArray[np.float64], counts: NDArray[np.intp]) -> NDArray[np.float64]:
-    evidence: NDArray[np.float64] = counts * log_ratios[0] + (_BLOCK - counts) * log_ratios[1]
+    evidence: NDArray[np.float64] = counts * log_ratios[0] + (counts.sum() - counts) * log_ratios[1]
     return evidence

@@ -1,9 +1,10 @@
 """A mixture of Shiryaev-Roberts tests on conformal p-values."""
 
+import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -39,9 +40,9 @@ class Tail:
         top = np.sort(values)[::-1]
         return cls(len(values), tuple(ranks), tuple(float(top[rank - 1]) + rounding for rank in ranks))
 
-    def bin(self, value: float) -> int:
+    def bins(self, values: Iterable[float]) -> list[int]:
         """0 for the bulk of normal values, and higher for stranger ones."""
-        return bisect_left(self.cuts, value)
+        return list(map(partial(bisect_left, self.cuts), values))
 
     def excess(self) -> list[float]:
         """By bin. Its mean over some values estimates the share of strange ones (after Storey, 2002).
@@ -61,13 +62,15 @@ class Ratios(NamedTuple):
 
 
 @lru_cache(maxsize=512)
-def ratios(rows: int, ranks: tuple[int, ...], tolerance: float) -> Ratios:
+def ratios(rows: int, ranks: tuple[int, ...], promise: Promise) -> Ratios:
     """Each drift ratio rises with the bin and has mean 1 under the worst clean traffic.
 
     So its mean is at most 1 for any traffic whose tails are lighter, which is all that the test needs.
     """
     levels = np.array(ranks) / (rows + 1)
-    worst = _masses(np.maximum(upper_bound(np.array(ranks) - 1, rows), levels + tolerance * (1 - levels)))
+    unlucky = upper_bound(np.array(ranks) - 1, rows, promise.risk(rows))
+    tolerated = levels + promise.tolerance * (ndtr(_SHIFTS[-1] + ndtri(levels)) - levels)
+    worst = _masses(np.maximum(unlucky, tolerated))
     drift, recovery = [], []
     for shift in _SHIFTS:
         strange = _masses(ndtr(shift + ndtri(levels)))
@@ -81,7 +84,7 @@ def ratios(rows: int, ranks: tuple[int, ...], tolerance: float) -> Ratios:
 
 
 def _masses(tails: NDArray[np.float64]) -> NDArray[np.float64]:
-    return -np.diff([1.0, *tails, 0.0])
+    return (-np.diff([1.0, *tails, 0.0])).clip(min=1e-12)
 
 
 @dataclass
@@ -99,17 +102,17 @@ class TailState:
 class TailTest:
     """Alarms when too many values lie in the calibration's tail (Shiryaev, 1963; Roberts, 1966).
 
-    Each hypothesis keeps R = (R + 1) x its likelihood ratio. On clean traffic their mean grows by at
-    most 1 a message in expectation, so it takes at least `patience` messages on average to reach
-    `patience`.
+    Each hypothesis keeps R = (R + block's length) x the block's likelihood ratio. On clean traffic their
+    mean grows by at most 1 a message in expectation, so it takes at least `patience` messages on average
+    to reach `patience`.
 
     >>> test = TailTest(Tail.of(np.arange(2000.0), 0), Promise(1e6, 0.005), TailState())
-    >>> [test.update(7) for _ in range(4)], test.drifting
-    ([False, False, False, True], True)
+    >>> test.update([0, 1, 0, 0]), test.update([7, 7, 7, 7]), test.drifting
+    (False, True, True)
     """
 
     def __init__(self, tail: Tail, promise: Promise, state: TailState) -> None:
-        self._drift, self._recovery = ratios(tail.rows, tail.ranks, promise.tolerance)
+        self._drift, self._recovery = ratios(tail.rows, tail.ranks, promise)
         self._threshold = promise.patience * len(state.sums)
         self._state = state
 
@@ -118,18 +121,19 @@ class TailTest:
         return self._state.leader is not None
 
     @property
-    def recovering(self) -> bool:
-        return self._state.calm > 0
+    def calm(self) -> float:
+        return self._state.calm
 
-    def update(self, value: int) -> bool:
+    def update(self, values: Sequence[int]) -> bool:
         state = self._state
         if state.leader is None:
-            sums = state.sums = [(r + 1) * x for r, x in zip(state.sums, self._drift[value], strict=True)]
+            count, block = len(values), map(math.prod, zip(*[self._drift[v] for v in values], strict=True))
+            sums = state.sums = [(r + count) * ratio for r, ratio in zip(state.sums, block, strict=True)]
             if sum(sums) < self._threshold:
                 return False
             state.leader, state.sums = sums.index(max(sums)), [0.0] * len(sums)
             return True
-        state.calm = max(0.0, state.calm + self._recovery[value][state.leader])
+        state.calm = max(0.0, state.calm + sum([self._recovery[v][state.leader] for v in values]))
         if state.calm < RECOVERY:
             return False
         state.leader, state.calm = None, 0.0

@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ConfigDict, NonNegativeInt
 
 from layerwatch.detectors.accuracy import AccuracyCurve
 from layerwatch.detectors.drift.adwin import Scale
@@ -39,16 +38,15 @@ class Norm:
 class Baseline:
     """Each text counts once, as it does in the tests."""
 
-    __pydantic_config__: ClassVar = ConfigDict(allow_inf_nan=False)
-
     false_flag_rate: float
     accuracy_curve: AccuracyCurve | None
     everything: Norm
     segments: dict[str, Norm]
-    classes: dict[str, NonNegativeInt]  # rows predicted as each; empty unless the model picks among classes
+    classes: dict[str, int]  # rows predicted as each; empty unless the model picks among classes
 
     def __post_init__(self) -> None:
-        if not 0 < self.false_flag_rate < 1 or sum(self.classes.values()) > self.everything.scores.rows:
+        counts = [*self.classes.values(), self.everything.scores.rows - sum(self.classes.values())]
+        if not 0 < self.false_flag_rate < 1 or min(counts) < 0:
             raise ValueError("the false-flag rate or the class counts are impossible")
 
     @classmethod

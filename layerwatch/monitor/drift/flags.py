@@ -8,7 +8,7 @@ from layerwatch.monitor.scores_topic import Entry
 _SNIPPET_BYTES = 200  # bounds the checkpoint in any alphabet
 
 
-@dataclass(frozen=True)
+@dataclass
 class Flag:
     position: int
     time: int

@@ -22,14 +22,14 @@ class Tally:
     position: int = 0  # of the last
     time: int = 0
 
-    def add(self, step: Step, excess: list[float]) -> None:
-        self.tested += 1
-        self.flagged += step[FLAGGED]
-        self.excess += excess[step[OOD]]
-        self.position, self.time = step[POSITION], step[TIME]
+    @classmethod
+    def of(cls, steps: list[Step], excess: list[float]) -> "Tally":
+        flagged, total = sum([step[FLAGGED] for step in steps]), sum([excess[step[OOD]] for step in steps])
+        return cls(len(steps), flagged, total, steps[-1][POSITION], steps[-1][TIME])
 
-    def copy(self) -> "Tally":
-        return Tally(self.tested, self.flagged, self.excess, self.position, self.time)
+    def __add__(self, later: "Tally") -> "Tally":
+        sums = self.tested + later.tested, self.flagged + later.flagged, self.excess + later.excess
+        return Tally(*sums, later.position, later.time)
 
 
 @dataclass

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from layerwatch.detectors.drift.adwin import AdwinState, AdwinTest
-from layerwatch.detectors.drift.base import DriftTest, Promise
+from layerwatch.detectors.drift.base import RECOVERY, DriftTest, Promise
 from layerwatch.detectors.drift.mix import MixState, MixTest
 from layerwatch.detectors.drift.tail import TailState, TailTest
 from layerwatch.monitor.drift.baseline import Baseline
-from layerwatch.monitor.scores_topic import Entry
+from layerwatch.monitor.drift.flags import Flag
 from layerwatch.monitor.settings import DriftSettings
 
 # Each signal's part of the false-incident budget. A message feeds the tests of all traffic and those of
@@ -18,7 +18,10 @@ _SEGMENTS_BUDGET = 0.2
 _MEMORY = 5_000  # messages; half are forgotten each time that it is full
 _SEGMENTS_MEMORY = 20_000  # for all of them together
 
-Step: TypeAlias = tuple[int, int, int, int, int, int, int]
+
+Pending: TypeAlias = tuple[float, float, str | None, Flag | None, int, int]
+"""A message's score, minus its confidence, its prediction, flag, position and time."""
+Step: TypeAlias = tuple[int, int, int, int, bool, int, int]
 """A tested message: its value for each signal in the order of BUDGET, its flag, position and time."""
 OOD, CLASS, FLAGGED, POSITION, TIME = 0, 2, 4, 5, 6
 
@@ -29,14 +32,17 @@ class ScopeState:
     confidence: TailState = field(default_factory=TailState)
     class_mix: MixState = field(default_factory=MixState)
     adwin: AdwinState = field(default_factory=AdwinState)
+    pending: list[Pending] = field(default_factory=list)
     history: list[Step] = field(default_factory=list)
+    ood_is_over: bool = False  # that test has alarmed, and then found traffic normal
 
 
 class Scope:
     def __init__(
         self, segment: str | None, baseline: Baseline, settings: DriftSettings, state: ScopeState
     ) -> None:
-        self.segment, self.history = segment, state.history
+        self.segment, self._state = segment, state
+        self.pending, self.history = state.pending, state.history
         own = baseline.everything if segment is None else baseline.segments.get(segment)
         self._norm = norm = own or baseline.everything
         self.excess = norm.scores.excess()
@@ -59,35 +65,40 @@ class Scope:
         if "adwin" in settings.extra_signals:
             tests["adwin"] = AdwinTest(norm.scale, promises["adwin"], self._memory, state.adwin)
         self.tests = tests
-        self._columns = [(signal, list(BUDGET).index(signal), test.update) for signal, test in tests.items()]
-        self.drifting = any(test.drifting for test in tests.values())
+        self._columns = [(signal, list(BUDGET).index(signal), test) for signal, test in tests.items()]
 
-    def observe(self, entry: Entry, position: int, whole: bool = True) -> list[str]:
-        """Returns the signals that have just alarmed. The class mix is tested on `whole` traffic only."""
-        norm, score, confidence = self._norm, entry["score"], entry["confidence"]
-        step = (
-            norm.scores.bin(score),
-            norm.doubts.bin(-confidence) if norm.doubts and confidence is not None else 0,
-            self._classes.get(entry["prediction"] or "", len(self._classes)),
-            norm.scale.step(score),
-            int(entry["flagged"]),
-            position,
-            entry["time"],
+    def weigh(self, whole: bool = True) -> list[str]:
+        """Test the pending messages. Returns the signals that alarm. The class mix needs `whole` traffic."""
+        norm = self._norm
+        scores, doubts, predictions, flags, positions, times = zip(*self.pending, strict=True)
+        self.pending.clear()
+        nothing, other = [0] * len(scores), len(self._classes)
+        columns = (
+            norm.scores.bins(scores),
+            norm.doubts.bins(doubts) if norm.doubts and "confidence" in self.tests else nothing,
+            [self._classes.get(label, other) for label in predictions] if self._mix else nothing,
+            norm.scale.steps(scores),
         )
         if len(self.history) >= self._memory:
             del self.history[: self._memory // 2]
-        self.history.append(step)
+        self.history.extend(zip(*columns, map(bool, flags), positions, times, strict=True))
         alarms = []
-        for signal, column, update in self._columns:
-            if (whole or column != CLASS) and update(step[column]):
-                self.drifting = any(test.drifting for test in self.tests.values())
-                if self.tests[signal].drifting:
+        for signal, column, test in self._columns:
+            if (whole or column != CLASS or test.drifting) and test.update(columns[column]):
+                if signal == "ood":
+                    self._state.ood_is_over = not test.drifting
+                if test.drifting:
                     alarms.append(signal)
         return alarms
 
     @property
-    def recovering(self) -> bool:
-        return all(test.recovering for test in self.tests.values() if test.drifting)
+    def calm(self) -> float:
+        """The least evidence for normal traffic among the tests that have alarmed."""
+        return min([test.calm for test in self.tests.values() if test.drifting], default=RECOVERY)
+
+    def is_normal(self, calm: float) -> bool:
+        """OOD messages set off the weaker tests too. Once they are gone, those need not prove it alone."""
+        return calm >= (RECOVERY / 3 if self._state.ood_is_over else RECOVERY)
 
     def split(self, signal: str) -> tuple[list[Step], list[Step]]:
         """The remembered messages before and since the change that `signal` has just found."""

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from layerwatch.detectors.drift.base import BLOCK
 from layerwatch.detectors.drift.tail import TailState
 from layerwatch.monitor.drift.baseline import Baseline
 from layerwatch.monitor.drift.flags import Flag, Sample
 from layerwatch.monitor.drift.incident import Incident, Tally
 from layerwatch.monitor.drift.repeats import Repeats
-from layerwatch.monitor.drift.scope import FLAGGED, POSITION, TIME, Scope, ScopeState, Step
+from layerwatch.monitor.drift.scope import FLAGGED, POSITION, TIME, Pending, Scope, ScopeState, Step
 from layerwatch.monitor.scores_topic import Entry
 from layerwatch.monitor.settings import DriftSettings
 
 OTHER_SEGMENTS = "(other)"
 MAX_OPEN = 5  # a further shift joins the newest
+_SEGMENT_BLOCK = 2 * BLOCK  # so that segments add little to the work
 _RECENT_FLAGS = 200
 _SAMPLED_FLAGS = 600  # for all open incidents together
 _BASELINES = 3
@@ -69,21 +71,23 @@ class Drift:
         """Returns the records to publish. An entry's segment is replaced if it is past the cap."""
         state, horizon = self.state, self._settings.repeat_horizon
         for entry in entries:
-            state.position += 1
-            self._time = entry["time"]
-            if self._time > state.latest:
-                state.latest = self._time
-            if state.heard and state.position % _SWEEP == 0:
+            position = state.position = state.position + 1
+            time = self._time = entry["time"]
+            if time > state.latest:
+                state.latest = time
+            if position % _SWEEP == 0:
                 self._forget_silent_segments()
-            if entry["segment"] is not None:
-                entry["segment"] = self._admit(entry["segment"])
+            if (segment := entry["segment"]) is not None:
+                if segment not in state.heard:
+                    segment = entry["segment"] = self._admit(segment)
+                state.heard[segment] = state.latest
             if (profile != state.profile or state.lead) and not self._is_tested(profile):
                 continue
-            if horizon and not state.repeats.counts(entry["hash"], state.position, horizon):
+            if horizon and not state.repeats.counts(entry["hash"], position, horizon):
                 self._repeated += 1
             elif self._scopes:
                 self._tested += 1
-                self._test(entry)
+                self._test(entry, position)
         records, self._records = self._records, []
         return records
 
@@ -126,10 +130,8 @@ class Drift:
 
     def _admit(self, segment: str) -> str:
         heard = self.state.heard
-        if segment not in heard and len(heard) - (OTHER_SEGMENTS in heard) >= self._settings.max_segments:
-            segment = OTHER_SEGMENTS
-        heard[segment] = self.state.latest
-        return segment
+        has_room = len(heard) - (OTHER_SEGMENTS in heard) < self._settings.max_segments
+        return segment if has_room else OTHER_SEGMENTS
 
     def _forget_silent_segments(self) -> None:
         silent = self.state.latest - _SILENT_MS
@@ -151,35 +153,50 @@ class Drift:
         self._scopes[segment] = Scope(segment, state.baselines[state.profile], self._settings, fresh)
         return self._scopes[segment]
 
-    def _test(self, entry: Entry) -> None:
-        state, segment, holders = self.state, entry["segment"], self._holders
-        flag = Flag.of(entry, state.position) if entry["flagged"] else None
-        if flag is not None:
-            state.recent.append(flag)
-            del state.recent[:-_RECENT_FLAGS]
+    def _test(self, entry: Entry, position: int) -> None:
+        segment, holders, flag = entry["segment"], self._holders, None
+        if entry["flagged"]:
+            self.state.recent.append(flag := Flag.of(entry, position))
+            del self.state.recent[:-_RECENT_FLAGS]
+        message = (
+            entry["score"],
+            -(entry["confidence"] or 0.0),
+            entry["prediction"],
+            flag,
+            position,
+            self._time,
+        )
         # A segment with an incident of its own is kept from the tests of all traffic. So it does not
         # open a second one there, nor hide a later shift elsewhere.
-        if None in holders or segment not in holders:
-            self._feed(self._scopes[None], entry, flag, whole=None in holders or not holders)
+        if segment not in holders or holders[segment] is holders.get(None):
+            (scope := self._scopes[None]).pending.append(message)
+            if len(scope.pending) >= BLOCK:
+                self._weigh(scope, whole=len(self.state.incidents) == (None in holders))
         if segment is not None:
-            self._feed(self._scopes.get(segment) or self._restart(segment), entry, flag)
+            (scope := self._scopes.get(segment) or self._restart(segment)).pending.append(message)
+            if len(scope.pending) >= _SEGMENT_BLOCK:
+                self._weigh(scope)
 
-    def _feed(self, scope: Scope, entry: Entry, flag: Flag | None, whole: bool = True) -> None:
-        alarms = scope.observe(entry, self.state.position, whole)
-        if (incident := self._holders.get(scope.segment)) is not None:
+    def _weigh(self, scope: Scope, whole: bool = True) -> None:
+        incident = self._holders.get(scope.segment)
+        block = scope.pending.copy()
+        alarms = scope.weigh(whole)
+        if incident is not None:
+            calm = scope.calm
             if scope.segment is None or None not in incident.holding:
-                self._follow(incident, scope, flag)
-            if not scope.drifting:
+                self._follow(incident, scope, block, calm)
+            if scope.is_normal(calm):
                 self._release(scope.segment)
         if alarms:
             self._alarm(scope, alarms)
 
-    def _follow(self, incident: Incident, scope: Scope, flag: Flag | None) -> None:
-        incident.running.add(scope.history[-1], scope.excess)
-        if flag is not None:
-            incident.sample.offer(flag, self._sample_limit())
-        if not scope.recovering:
-            incident.strange = incident.running.copy()
+    def _follow(self, incident: Incident, scope: Scope, block: list[Pending], calm: float) -> None:
+        incident.running += Tally.of(scope.history[-len(block) :], scope.excess)
+        for _, _, _, flag, _, _ in block:
+            if flag is not None:
+                incident.sample.offer(flag, self._sample_limit())
+        if calm == 0:
+            incident.strange = incident.running
             if incident.update_is_due():
                 self._records.append(self._record(incident, None))
 
@@ -221,9 +238,8 @@ class Drift:
                 incident.rate_before = sum(step[FLAGGED] for step in before) / len(before)
             incident.running, incident.sample = Tally(), Sample()
         if not covered:
-            for step in since:
-                incident.running.add(step, scope.excess)
-            incident.strange, positions = incident.running.copy(), {step[POSITION] for step in since}
+            incident.strange = incident.running = incident.running + Tally.of(since, scope.excess)
+            positions = {step[POSITION] for step in since}
             for flag in self.state.recent:
                 if flag.position in positions:
                     incident.sample.offer(flag, self._sample_limit())

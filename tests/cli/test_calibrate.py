@@ -1,0 +1,91 @@
+import json
+
+import pytest
+import yaml
+
+import layerwatch
+from layerwatch.connectors.files import Row
+from layerwatch.monitor.drift.baseline import Baseline
+from tests.support.models import CALIBRATION, NORMAL, STRANGE
+
+START = 1_700_000_000_000
+
+
+@pytest.fixture
+def calibrate(cli, profile_folder, tmp_path):
+    return lambda *arguments: cli(
+        "calibrate", "--profile", profile_folder, "--out", tmp_path / "new", *arguments
+    )
+
+
+@pytest.fixture
+def config(topics, tmp_path):
+    path = tmp_path / "config.yaml"
+    path.write_text(yaml.safe_dump(topics.config("unused", message={"segment": "tenant"})))
+    return path
+
+
+def test_a_time_range_of_the_topic_becomes_the_baseline(calibrate, config, topics, profile, tmp_path):
+    texts = NORMAL + CALIBRATION
+    topics.send(STRANGE[:30], START - 1)
+    topics.send(STRANGE[30:33], START + 10**9)  # a wrong clock must not end the range
+    values = [
+        json.dumps({"text": text, "tenant": "big" if n % 9 else "small"}).encode()
+        for n, text in enumerate(texts)
+    ]
+    topics.send([*values, b"{", None], lambda n: START + n)
+    topics.send(STRANGE[33:], START + 60_000)
+    status, output, errors = calibrate(
+        "--config", config, "--since", START, "--until", "2023-11-14T22:14:20Z"
+    )
+    assert (status, "1 records could not be decoded" in errors, f"profile {profile.id} flags" in output) == (
+        0,
+        True,
+        True,
+    )
+    new = layerwatch.Profile.load(tmp_path / "new", device="cpu")
+    expected = layerwatch.calibrate(profile, texts).calibration.scores
+    assert sorted(new.calibration.scores) == pytest.approx(sorted(expected), abs=1e-2)
+    assert list(Baseline.of(new.calibration, new.encoder.labels).segments) == ["big"]
+    assert topics.committed() == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--since", "1h"], "has no texts from"),
+        (["--since", "yesterday"], "neither a time"),
+        (["--since", "1h", "--until", "2h"], "is not before"),
+        (["--since", "1h", "--data", "normal.csv"], "either --data"),
+        ([], "either --data"),
+    ],
+)
+def test_a_wrong_range_is_explained(calibrate, config, topics, arguments, message):
+    topics.send(NORMAL[:5], START)
+    status, _, errors = calibrate("--config", config, *arguments)
+    assert (status, message in errors) == (2, True)
+
+
+def test_labels_calibrate_the_accuracy_estimate_and_it_outlasts_a_calibration_without(
+    profile, tmp_path, caplog
+):
+    predictions = [verdict.prediction for verdict in layerwatch.score(profile, NORMAL)]
+    other = dict(zip(profile.encoder.labels, reversed(profile.encoder.labels), strict=True))
+    labels = [label if n % 5 else other[label] for n, label in enumerate(predictions)]
+    layerwatch.calibrate(profile, list(map(Row, NORMAL, labels))).save(tmp_path)
+    labelled = layerwatch.Profile.load(tmp_path, device="cpu")
+    curve = labelled.calibration.accuracy_curve
+    assert curve(labelled.calibration.confidences).mean() == pytest.approx(0.8, abs=0.01)
+    assert profile.calibration.accuracy_curve is None
+    assert (
+        layerwatch.calibrate(labelled, [Row(text, "spam") for text in CALIBRATION]).calibration.accuracy_curve
+        == curve
+    )
+    assert "labels go unused" in caplog.text
+
+
+def test_the_baseline_counts_a_repeated_text_once(profile):
+    once, often = (layerwatch.calibrate(profile, NORMAL + STRANGE[:1] * copies) for copies in (1, 200))
+    first, second = (Baseline.of(p.calibration, p.encoder.labels) for p in (once, often))
+    assert (first.classes, first.everything.scores.ranks) == (second.classes, second.everything.scores.ranks)
+    assert first.everything.scores.cuts == pytest.approx(second.everything.scores.cuts, abs=0.1)
