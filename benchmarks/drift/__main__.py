@@ -7,6 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.drift import measures, pools
 from benchmarks.drift.speed import speed
+from layerwatch.monitor.settings import DriftSettings
 
 MEASURES = ("delays", "groups", "layers", "accuracy", "false_incidents", "speed")
 
@@ -17,6 +18,7 @@ def main() -> None:
     parser.add_argument("--task", choices=[pools.CLINC.name, pools.BANKING.name], help="By default both.")
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--messages", type=int, default=3_000_000, help="For speed.")
+    parser.add_argument("--min-ood-share", type=float, default=DriftSettings().min_ood_share)
     options = parser.parse_args()
     if unknown := set(options.measures) - set(MEASURES):
         parser.error(f"there is no measure {unknown.pop()}")
@@ -31,7 +33,7 @@ def main() -> None:
             if name == "speed" and task is pools.CLINC:
                 _print(speed(pool, options.messages))
             elif name != "speed" and (name != "groups" or task.withheld):
-                _print(getattr(measures, name)(pool, options.trials))
+                _print(getattr(measures, name)(pool, options.trials, min_ood_share=options.min_ood_share))
 
 
 def _print(rows: Iterator[tuple]) -> None:

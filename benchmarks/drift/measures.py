@@ -16,7 +16,7 @@ _WARM_UP, _DRIFT_RUN, _AFTER = 2_000, 5_000, 5_000
 _WINDOW = 1_000
 
 
-def false_incidents(pool: Pool, trials: int) -> Iterator[tuple]:
+def false_incidents(pool: Pool, trials: int, **settings: float) -> Iterator[tuple]:
     yield (
         "clean traffic",
         "messages",
@@ -33,14 +33,14 @@ def false_incidents(pool: Pool, trials: int) -> Iterator[tuple]:
     }.items():
         signals, theirs, millions = Counter(), 0, trials * CLEAN_RUN / 1e6
         for seed in range(trials):
-            rows = draw(trial := Trial(pool, seed))
+            rows = draw(trial := Trial(pool, 100_000 + seed, **settings))
             signals.update(record["signal"] for record in trial.feed(rows))
             theirs += len(_adwin_alarms(trial, rows))
         count, firsts = signals.total(), ", ".join(f"{s} {n}" for s, n in signals.most_common())
         yield name, f"{millions:g}M", count, f"{count / millions:.2f}", firsts, f"{theirs / millions:.2f}"
 
 
-def delays(pool: Pool, trials: int) -> Iterator[tuple]:
+def delays(pool: Pool, trials: int, **settings: float) -> Iterator[tuple]:
     yield (
         *("OOD share", "median delay", "90th percentile", "ADWIN on flags: median", "90th percentile"),
         *("onset error", "share estimated", "resolved after", "trials with one incident"),
@@ -48,7 +48,7 @@ def delays(pool: Pool, trials: int) -> Iterator[tuple]:
     for share in (0.2, 0.05, 0.02):
         ours, theirs, onsets, shares, recoveries, single = [], [], [], [], [], 0
         for seed in range(trials):
-            trial = Trial(pool, 1000 + seed)
+            trial = Trial(pool, 200_000 + seed, **settings)
             rows = np.concatenate(
                 [trial.clean(_WARM_UP), trial.mixed(_DRIFT_RUN, share), trial.clean(_AFTER)]
             )
@@ -68,7 +68,7 @@ def delays(pool: Pool, trials: int) -> Iterator[tuple]:
         yield f"{share:.0%}", *_quantiles(ours), *_quantiles(theirs), *about, f"{single} of {trials}"
 
 
-def groups(pool: Pool, trials: int) -> Iterator[tuple]:
+def groups(pool: Pool, trials: int, **settings: float) -> Iterator[tuple]:
     """The new intents are 20% of 2,000 messages, none of which is sent twice."""
     yield (
         "record",
@@ -80,7 +80,7 @@ def groups(pool: Pool, trials: int) -> Iterator[tuple]:
     new = set(pool.truths[pool.where("new")])
     results = {"At opening": [], "After 2,000 messages": []}
     for seed in range(trials):
-        trial = Trial(pool, 2000 + seed)
+        trial = Trial(pool, 300_000 + seed, **settings)
         strange = trial.chance.choice(pool.where("new"), 400, replace=False)
         drifted = trial.chance.permutation(np.concatenate([trial.normal[1000:2600], strange]))
         sent = np.concatenate([trial.normal[:1000], drifted])
@@ -108,18 +108,18 @@ def groups(pool: Pool, trials: int) -> Iterator[tuple]:
         )
 
 
-def layers(pool: Pool, trials: int) -> Iterator[tuple]:
+def layers(pool: Pool, trials: int, **settings: float) -> Iterator[tuple]:
     yield "20% of traffic turns", "layers that the incident names"
     for kind in ("new", "french", "misspelt"):
         named = Counter()
         for seed in range(trials):
-            trial = Trial(pool, 3000 + seed)
+            trial = Trial(pool, 400_000 + seed, **settings)
             opened = trial.feed(np.concatenate([trial.clean(1000), trial.mixed(2000, 0.2, kind)]))
             named[opened[0]["layers"]["moved"] if opened else "no incident"] += 1
         yield kind, ", ".join(f"{moved} {count}" for moved, count in named.most_common())
 
 
-def accuracy(pool: Pool, trials: int) -> Iterator[tuple]:
+def accuracy(pool: Pool, trials: int, **settings: float) -> Iterator[tuple]:
     yield (
         "traffic",
         "true accuracy",
@@ -131,7 +131,7 @@ def accuracy(pool: Pool, trials: int) -> Iterator[tuple]:
     for kind, share in (("new", 0), ("misspelt", 0.3), ("new", 0.02), ("new", 0.05), ("new", 0.2)):
         results = []
         for seed in range(trials):
-            trial, window = Trial(pool, 4000 + seed), Window(0, 1000)
+            trial, window = Trial(pool, 500_000 + seed, **settings), Window(0, 1000)
             window.add(trial.entries(rows := trial.mixed(_WINDOW, share, kind)), trial.baseline)
             stated, true = window.next_record("benchmark", True)["accuracy"], pool.right[rows].mean()
             error, raw = stated["estimate"] - true, pool.confidences[rows].mean() - true

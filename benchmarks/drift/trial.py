@@ -17,7 +17,7 @@ FALSE_FLAG_RATE = 0.05
 class Trial:
     """No calibration message is ever streamed. The repeat filter is off, since streams are resampled."""
 
-    def __init__(self, pool: Pool, seed: int) -> None:
+    def __init__(self, pool: Pool, seed: int, **settings: float) -> None:
         self.pool, self.chance = pool, np.random.default_rng(seed)
         rows, self.normal = np.split(self.chance.permutation(pool.where("normal")), [CALIBRATION])
         scores, confidences = pool.scores[rows], pool.confidences[rows]
@@ -30,7 +30,7 @@ class Trial:
         self._entries = [
             entry | {"flagged": flag} for entry, flag in zip(pool.entries, self.flagged.tolist(), strict=True)
         ]
-        self.drift = Drift("benchmark", DriftSettings(repeat_horizon=0), DriftState())
+        self.drift = Drift("benchmark", DriftSettings(repeat_horizon=0, **settings), DriftState())
         self.drift.baseline("profile", self.baseline)
 
     def entries(self, rows: np.ndarray) -> list[dict]:

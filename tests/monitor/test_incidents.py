@@ -127,8 +127,9 @@ def test_an_incident_names_its_groups_classes_and_layers(traffic):
     assert stream.incidents[2]["layers"]["moved"] == "early"
 
 
-def test_a_small_segments_drift_is_its_own_incident_and_hides_no_later_one(traffic):
-    stream, tenants = Stream(), ["small", *TENANTS * 6]
+@pytest.mark.parametrize("seed", range(4))
+def test_a_small_segments_drift_is_its_own_incident_and_hides_no_later_one(seed):
+    stream, traffic, tenants = Stream(baseline(seed)), Traffic(seed), ["small", *TENANTS * 6]
     assert stream.send(traffic(10_000, {"small": 0.8}, segments=tenants)) == ["opened"]
     assert stream.ledger.drift.drifting_segments() == dict.fromkeys(TENANTS, False) | {"small": True}
     assert stream.send(traffic(2000, dict.fromkeys(TENANTS, 0.3) | {"small": 0.8}, segments=tenants)) == [
@@ -136,11 +137,15 @@ def test_a_small_segments_drift_is_its_own_incident_and_hides_no_later_one(traff
     ]
     assert stream.send(traffic(3000, {"small": 0.8}, segments=tenants)) == ["resolved"]
     assert stream.send(traffic(4000, segments=["small"])) == ["resolved"]
-    assert [(r["scope"], sorted(r["segments"])) for r in stream.incidents[2:]] == [
-        ("all", list(TENANTS)),
-        ("segments", ["small"]),
-    ]
-    assert stream.incidents[3]["ood_share"] == pytest.approx(0.8, abs=0.1)
+    assert [sorted(record["segments"]) for record in stream.incidents[2:]] == [list(TENANTS), ["small"]]
+
+
+def test_a_segment_too_small_to_move_the_whole_has_figures_of_its_own(traffic):
+    stream, tenants = Stream(min_ood_share=0.03), ["small", *TENANTS * 10]
+    stream.send(traffic(10_000, {"small": 0.6}, segments=tenants) + traffic(500, segments=["small"]))
+    _, resolved = stream.incidents
+    assert (resolved["scope"], resolved["segments"]) == ("segments", ["small"])
+    assert resolved["ood_share"] == pytest.approx(0.6, abs=0.1)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -166,16 +166,22 @@ class Drift:
             position,
             self._time,
         )
-        # A segment with an incident of its own is kept from the tests of all traffic. So it does not
-        # open a second one there, nor hide a later shift elsewhere.
-        if segment not in holders or holders[segment] is holders.get(None):
+        if segment not in holders or not self._is_set_apart(segment):
             (scope := self._scopes[None]).pending.append(message)
             if len(scope.pending) >= BLOCK:
-                self._weigh(scope, whole=len(self.state.incidents) == (None in holders))
+                self._weigh(scope, whole=not any(map(self._is_set_apart, holders)))
         if segment is not None:
             (scope := self._scopes.get(segment) or self._restart(segment)).pending.append(message)
             if len(scope.pending) >= _SEGMENT_BLOCK:
                 self._weigh(scope)
+
+    def _is_set_apart(self, segment: str | None) -> bool:
+        """A drifting segment is kept from the tests of all traffic, unless it is part of a wider shift.
+
+        So it neither opens a second incident there, nor hides a later shift elsewhere.
+        """
+        incident = self._holders[segment]
+        return segment is not None and not (None in incident.holding and len(incident.segments) > 1)
 
     def _weigh(self, scope: Scope, whole: bool = True) -> None:
         incident = self._holders.get(scope.segment)
@@ -183,7 +189,7 @@ class Drift:
         alarms = scope.weigh(whole)
         if incident is not None:
             calm = scope.calm
-            if scope.segment is None or None not in incident.holding:
+            if scope.segment is None or self._is_set_apart(scope.segment):
                 self._follow(incident, scope, block, calm)
             if scope.is_normal(calm):
                 self._release(scope.segment)
