@@ -1,11 +1,16 @@
 """Times as people and files write them. Inside layerwatch a time is milliseconds since the epoch."""
 
 import re
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST = 9 * 10**13  # the year 4821
+_DATES = {  # those that can be read in only one way
+    r"\d{4}/\d\d?/\d\d?": "%Y/%m/%d",
+    r"\d\d?\.\d\d?\.\d{4}": "%d.%m.%Y",
+    r"\d\d? [A-Z]{3} \d{4}": "%d %b %Y",
+}
 _UNITS = {"s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
@@ -14,31 +19,38 @@ def iso(ms: int) -> str:
     return f"{_EPOCH + timedelta(milliseconds=ms):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def parse_time(value: object) -> int:
-    """From ISO 8601, which is UTC without an offset, or from a count since the epoch.
+def parse_time(value: object, form: str | None = None) -> int:
+    """From a date and time, which is UTC without an offset, or from a count since the epoch.
 
     A count's size tells its unit: seconds below 9 x 10^10, then milli-, micro- and nanoseconds.
-    Raises ValueError for anything else, since 01/02/2026 is two different days.
+    01/02/2026 is two different days, so it raises ValueError unless `form` gives it in strptime's terms.
 
     >>> parse_time("2026-01-31 13:00:00+01:00"), parse_time(1769860800.5), parse_time("1769860800000")
     (1769860800000, 1769860800500, 1769860800000)
     """
     text = str(value).strip()
-    if compact := re.fullmatch(r"(20\d\d[01]\d[0-3]\d)(\d{6})?", text):  # as a count, 1970 or 2600
-        value = text = f"{compact[1]}T{compact[2] or '00'}"
-    if re.fullmatch(r"\d{1,19}([.,]\d{1,20})?", text, re.ASCII):
+    if form is not None:
+        moment = datetime.strptime(text, form)
+    elif compact := re.fullmatch(r"(20\d\d[01]\d[0-3]\d)(\d{6})?", text):  # as a count, 1970 or 2600
+        moment = datetime.fromisoformat(f"{compact[1]}T{compact[2] or '00'}")
+    elif re.fullmatch(r"\d{1,19}([.,]\d{1,20})?", text, re.ASCII):
         ms = Decimal(text.replace(",", ".")) * 1000
         while ms >= _LATEST:
             ms /= 1000
         return int(ms)
-    if isinstance(value, str | date):
-        text = re.sub(r" ?UTC$", "Z", text.upper())
-        text = re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", re.sub(r" (?=[+-]\d\d:?\d\d$)", "", text))
-        moment = datetime.fromisoformat(text)
-        since = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
-        if 0 <= since < _LATEST:
-            return since
-    raise ValueError(f"not a time: {text[:40]!r}")
+    else:
+        moment = datetime.fromisoformat(_as_iso(text.upper()))
+    since = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
+    if not 0 <= since < _LATEST:
+        raise ValueError(f"not a time from 1970 on: {text[:40]!r}")
+    return since
+
+
+def _as_iso(text: str) -> str:
+    for pattern, form in _DATES.items():
+        if day := re.match(pattern, text):
+            text = f"{datetime.strptime(day[0], form):%Y-%m-%d}{text[day.end() :]}"
+    return re.sub(r" ?(UTC|GMT)$", "Z", re.sub(r" (?=[+-]\d\d:?\d\d$)", "", text))
 
 
 def parse_time_or_age(text: str, now: int) -> int:

@@ -12,6 +12,7 @@ from layerwatch.monitor.decoding import CAUSES
 from layerwatch.monitor.metrics import Metrics, ScorerMetrics, WatcherMetrics
 from layerwatch.monitor.windows import Window
 from tests.support.models import CALIBRATION, NORMAL, OTHERS, REFERENCE
+from tests.support.streams import baseline, one_incident
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -31,7 +32,7 @@ def page(name):
 
 def test_the_tables_list_exactly_what_the_code_has():
     window = Window(0, 1000)
-    window.add([{"flagged": True, "prediction": "a", "layers": [1.0]}])
+    window.add([{"flagged": True, "prediction": "a", "confidence": 0.9, "layers": [1.0]}], baseline())
     record, metrics = window.next_record("m", closed=True), Metrics("m")
     ScorerMetrics(metrics, "id", "fusion", 0.05)
     WatcherMetrics(metrics).window = record
@@ -43,11 +44,13 @@ def test_the_tables_list_exactly_what_the_code_has():
     sections = dict(section.split("\n", 1) for section in page("records").split("\n## "))
     assert first_cells(sections["Metrics"]) - {"role"} == names
     assert first_cells(sections["Window"]) == record.keys() - {"schema", "monitor"}
+    assert first_cells(sections["Incident"]) == one_incident("refund")[0].keys() - {"schema", "monitor"}
     assert first_cells(page("messages").partition("## Dead letters")[2]) == {"cause", *CAUSES}
     (group,) = yaml.safe_load((DASHBOARDS / "prometheus" / "rules.yaml").read_text())["groups"]
-    assert set(re.findall(r"`(Layerwatch\w+)`", page("operations"))) == {
-        rule["alert"] for rule in group["rules"]
-    }
+    assert re.findall(r"## (\w+)", page("runbooks")) == [rule["alert"] for rule in group["rules"]]
+    assert all(
+        rule["annotations"]["runbook"].endswith(f"#{rule['alert'].lower()}") for rule in group["rules"]
+    )
 
 
 def test_the_evaluation_page_runs_and_lists_the_measures(profile, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """`layerwatch replay`"""
 
+import logging
 import os
 import sys
 from collections import Counter
@@ -19,6 +20,8 @@ from layerwatch.errors import InputError
 
 if TYPE_CHECKING:
     from layerwatch.monitor.settings import Settings
+
+log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 
@@ -43,6 +46,7 @@ def replay(
     text_column: options.TextColumn = "text",
     pair_column: options.PairColumn = None,
     time_column: options.TimeColumn = None,
+    time_format: Annotated[str | None, Option(help="For times such as 01/02/2026: '%d/%m/%Y'.")] = None,
     ignore_times: Annotated[bool, Option("--ignore-times", help="Go by the rows' order alone.")] = False,
     segment_column: options.SegmentColumn = None,
     encoding: options.Encoding = None,
@@ -67,13 +71,25 @@ def replay(
     )
     usual = {"label": (), "time": () if ignore_times else ("timestamp", "time")}
     columns = Columns(
-        text_column, pair_column, None, None if ignore_times else time_column, segment_column, usual
+        text_column,
+        pair_column,
+        time=None if ignore_times else time_column,
+        segment=segment_column,
+        usual=usual,
+        time_format=time_format,
     )
     rows = read_rows(file, columns, encoding)
     counts: Counter[str] = Counter()
     with closing(replaying.PastTraffic(rows, settings.window.seconds * 1000, window_messages)) as traffic:
         if not traffic.count:
             raise InputError(f"{file} has no text to replay.")
+        if traffic.has_doubtful_times:
+            raise InputError(
+                f"{file}: the times are small numbers, like durations or a spreadsheet's day numbers. "
+                "Save them as dates, name another column with --time-column, or pass --ignore-times."
+            )
+        if not traffic.in_order:
+            log.warning("The rows are not in order of time, so they are sorted by it.")
         profile = Profile.load(folder, model=model, members=members or (), device=device)
         timeline = Timeline(profile.calibration.false_flag_rate, bool(traffic.timed))
         with progress_bars(visible=not sys.stdout.isatty()) as progress:

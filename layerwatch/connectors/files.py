@@ -43,9 +43,10 @@ class TrafficRow(Row):
 class TextFile:
     """The rows of a file, from the top each time it is iterated. Wholly empty lines are not rows."""
 
-    def __init__(self, path: Path, cells: Callable[[], Cells]) -> None:
+    def __init__(self, path: Path, cells: Callable[[], Cells], time_format: str | None = None) -> None:
         self._path = path
         self._cells = cells
+        self._time_format = time_format
 
     def __iter__(self) -> Iterator[Row]:
         return (self._row(place, values) for place, values in self._cells())
@@ -60,11 +61,11 @@ class TextFile:
 
     def _time(self, place: str, value: object) -> int | None:
         try:
-            return None if label_name(value) is None else parse_time(value)
-        except ValueError:
+            return None if label_name(value) is None else parse_time(value, self._time_format)
+        except (ValueError, re.error):
             raise InputError(
-                f"{self._path}, {place}: cannot read the time {value!r:.40}. Write it as in "
-                "2026-01-31T12:00:00Z, or as seconds or milliseconds since 1970."
+                f"{self._path}, {place}: cannot read the time {value!r:.40}. Give its form, as in "
+                "--time-format '%d/%m/%Y %H:%M', or pass --ignore-times."
             ) from None
 
     def _string(self, place: str, value: object) -> str:
@@ -82,7 +83,7 @@ def label_name(value: object) -> str | None:
 @contextmanager
 def open_texts(path: Path, columns: Columns, encoding: str | None = None) -> Iterator[TextFile]:
     with open_bytes(path) as stream:
-        yield TextFile(path, _choose_reader(stream, path, columns, encoding))
+        yield TextFile(path, _choose_reader(stream, path, columns, encoding), columns.time_format)
 
 
 def read_rows(path: Path, columns: Columns, encoding: str | None = None) -> Iterator[Row]:

@@ -40,6 +40,7 @@ class Columns:
     time: str | None = None
     segment: str | None = None
     usual: Mapping[str, Sequence[str]] = field(default_factory=dict)  # in addition to _USUAL
+    time_format: str | None = None  # for strptime
 
     @property
     def named(self) -> bool:

@@ -22,6 +22,8 @@ from layerwatch.text import parts
 log = logging.getLogger(__name__)
 
 _BATCH = 256
+_YEAR_MS = 365 * 86_400_000
+_DAY_NUMBER_MS = 36_000 * 1000  # a spreadsheet's number for a day in 1998, read as seconds
 
 
 class PastTraffic:
@@ -34,10 +36,11 @@ class PastTraffic:
         self._table.execute("CREATE TABLE messages (time INTEGER, text TEXT, pair TEXT, segment TEXT)")
         self._first: int | None = None
         self.count = self.blank = self.timed = 0
+        self.in_order = True
         self._table.executemany("INSERT INTO messages VALUES (?, ?, ?, ?)", self._values(rows))
 
     def _values(self, rows: Iterable[Row]) -> Iterator[tuple[int | None, str, str | None, str | None]]:
-        last, in_order = None, True
+        last = None
         for row in rows:
             if not row.text:
                 self.blank += 1
@@ -45,15 +48,19 @@ class PastTraffic:
             time, segment = (row.time, row.segment) if isinstance(row, TrafficRow) else (None, None)
             self.count += 1
             if time is not None:
-                in_order &= time >= (last or 0)
+                self.in_order &= time >= (last or 0)
                 self.timed, self._first, last = self.timed + 1, time if last is None else self._first, time
             yield last, *parts(row.text), segment
         if self.blank:
             log.warning("%d rows have no text, and are left out.", self.blank)
         if 0 < self.timed < self.count:
             log.warning("%d rows have no time, and take that of the row before.", self.count - self.timed)
-        if not in_order:
-            log.warning("The rows are not in order of time, so they are replayed in that order.")
+
+    @property
+    def has_doubtful_times(self) -> bool:
+        """Times in 1970 are taken only as seconds that count up from the start of a run."""
+        earliest, latest = self._table.execute("SELECT min(time), max(time) FROM messages").fetchone()
+        return bool(self.timed and latest < _YEAR_MS and (earliest >= _DAY_NUMBER_MS or not self.in_order))
 
     def __iter__(self) -> Iterator[Message]:
         query = "SELECT coalesce(time, ?) AS at, text, pair, segment FROM messages ORDER BY at, rowid"

@@ -86,6 +86,8 @@ def test_times_as_people_save_them_give_the_same_result(replay, tmp_path):
     ]
     assert replay(tmp_path / "b.csv", "--plot", tmp_path / "plot.svg") == clean
     assert replay(tmp_path / "c.parquet", "--time-column", "sent") == clean
+    slashes = write(tmp_path / "e.jsonl", [{"text": t, "time": f"{m:%m/%d/%Y %H:%M:%S}"} for m, t in rows])
+    assert replay(slashes, "--time-format", "%m/%d/%Y %H:%M:%S") == clean
     assert replay(write(tmp_path / "d.jsonl", shuffled)) == clean
 
 
@@ -100,6 +102,8 @@ def test_a_row_without_a_time_takes_its_neighbours(replay, tmp_path):
     [
         ("time,text\n01/02/2026 10:00,hi", [], "line 2: cannot read the time '01/02/2026 10:00'"),
         ("text\nhi", ["--time-column", "at"], "no column 'at'"),
+        ("time,text\n46053.5,hi", [], "day numbers"),
+        ("time,text\n0.8,hi\n0.2,there", [], "durations"),
         ("text\n", [], "no text to replay"),
         ("text\nhi", ["--plot", "plot.gif"], "must end in"),
         ("text\nhi", ["--plot", "no/such/folder.png"], "Cannot write the plot"),
@@ -126,6 +130,7 @@ def test_every_way_to_write_a_time_is_read_alike(ms, offset):
         f" {moment.isoformat()} ",
     ]
     forms += [utc, f"{utc} UTC", f"{utc:%Y/%m/%d %H:%M:%S.%f}", f"{moment:%Y-%m-%d %H:%M:%S.%f %z}"]
+    forms += [f"{utc:%d.%m.%Y %H:%M:%S.%f}", f"{utc:%d %b %Y %H:%M:%S.%f} GMT"]
     assert {parse_time(form) for form in forms} == {ms}
     assert parse_time(iso(ms)) == parse_time(f"{utc:%Y%m%d%H%M%S}") == ms // 1000 * 1000
     assert (parse_time_or_age("1.5h", ms), parse_time_or_age("now", ms)) == (ms - 5_400_000, ms)
