@@ -45,7 +45,7 @@ window:
 
 drift:                        # see docs/drift.md
   messages_per_false_incident: 1000000  # of clean traffic, for all signals and segments together
-  min_ood_share: 0.005        # OOD traffic up to this share counts as clean; raise it on a busy monitor
+  min_ood_share: 0.003        # OOD traffic up to this share counts as clean; raise it on a busy monitor
   extra_signals: [confidence, class_mix, adwin]  # beside the test on p-values
   repeat_horizon: 2000        # a text counts once in this many messages; 0 is off, 10000 the most
   max_segments: 20            # up to 100; further ones are pooled as "(other)"

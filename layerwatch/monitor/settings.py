@@ -121,7 +121,7 @@ class WindowSettings(Section):
 
 class DriftSettings(Section):
     messages_per_false_incident: float = Field(1_000_000, ge=1_000, le=1e15)
-    min_ood_share: float = Field(0.005, ge=0, le=0.5)
+    min_ood_share: float = Field(0.003, ge=0, le=0.5)
     extra_signals: frozenset[ExtraSignal] = frozenset(get_args(ExtraSignal))
     repeat_horizon: int = Field(2_000, ge=0, le=10_000)
     max_segments: int = Field(20, ge=1, le=100)

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.image import imread
 
+from layerwatch.detectors.drift.base import BLOCK
 from layerwatch.monitor.service import Service
 from layerwatch.monitor.settings import Settings
 from layerwatch.times import iso, parse_time, parse_time_or_age
@@ -50,7 +51,7 @@ def test_a_file_without_times_has_windows_by_count_an_incident_and_a_plot(replay
 def test_an_incident_that_is_still_open_is_told_in_full_at_the_end(replay, tmp_path):
     records = replay(write(tmp_path / "past.jsonl", [{"text": text} for text in STRANGE]))
     assert [record["type"] for record in records] == ["incident", "window", "incident_update"]
-    assert records[0]["tested"] < records[2]["tested"] == 40
+    assert records[0]["tested"] < 40 - BLOCK < records[2]["tested"] <= 40
 
 
 def test_it_gives_what_the_monitor_gives(replay, topics, profile, tmp_path):

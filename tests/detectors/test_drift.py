@@ -13,7 +13,7 @@ from layerwatch.detectors.drift.groups import find_groups
 from layerwatch.detectors.drift.mix import MixState, MixTest
 from layerwatch.detectors.drift.tail import Tail, TailState, TailTest, ratios
 
-PROMISE = Promise(1e6, 0.005)
+PROMISE = Promise(1e6, 0.003)
 
 
 def changes(test, values):
@@ -41,7 +41,7 @@ def test_no_hypothesis_gains_on_traffic_that_counts_as_clean(rows, tolerance, pa
     drift, recovery = map(np.array, ratios(rows, tail.ranks, promise))
     ranks = np.array(tail.ranks)
     levels = ranks / (rows + 1)
-    unlucky = stats.beta.ppf(1 - promise.risk(rows), ranks, rows + 1 - ranks)
+    unlucky = stats.beta.ppf(1 - promise.risk(rows, 1), ranks, rows + 1 - ranks)
     mixed = (1 - part * tolerance) * levels + part * tolerance * stats.norm.cdf(3 + stats.norm.ppf(levels))
     for tails in (levels, unlucky, mixed):
         assert (-np.diff([1, *tails, 0]) @ drift <= 1 + 1e-9).all()
@@ -53,6 +53,8 @@ def test_the_statistic_sums_the_likelihood_ratio_of_every_change_point():
     tail, state = Tail.of(np.arange(2000.0), 0), TailState()
     values, test = [0, 3, 1, 0, 0, 5, 0, 2], TailTest(tail, PROMISE, state)
     for value in values:
+        assert test.would_alarm([7] * 4)
+        assert not test.would_alarm([value])
         test.update([value])
     table = np.array(ratios(tail.rows, tail.ranks, PROMISE).drift)
     assert state.sums == pytest.approx(sum(table[values[start:]].prod(0) for start in range(len(values))))

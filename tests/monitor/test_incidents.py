@@ -242,7 +242,7 @@ def test_the_checkpoint_fits_a_record_with_everything_full(traffic):
 
 def test_a_format_2_checkpoint_goes_on_where_it_was(traffic):
     saved = (Path(__file__).parents[1] / "fixtures" / "checkpoint-2.json").read_bytes()
-    stream = Stream(checkpoint=gzip.compress(saved))
+    stream = Stream(checkpoint=gzip.compress(saved), min_ood_share=0.005)  # as when it was saved
     assert orjson.loads(gzip.decompress(stream.ledger.checkpoint())) == orjson.loads(saved)
     (letter,) = stream.ledger.state.outbox
     assert stream.send(traffic(1500, segments="x")) == ["resolved"]

@@ -68,15 +68,18 @@ def ratios(rows: int, ranks: tuple[int, ...], promise: Promise) -> Ratios:
     So its mean is at most 1 for any traffic whose tails are lighter, which is all that the test needs.
     """
     levels = np.array(ranks) / (rows + 1)
-    unlucky = upper_bound(np.array(ranks) - 1, rows, promise.risk(rows))
     tolerated = levels + promise.tolerance * (ndtr(_SHIFTS[-1] + ndtri(levels)) - levels)
-    worst = _masses(np.maximum(unlucky, tolerated))
+
+    def moved(shift: float, risk: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """By bin: the worst clean traffic's share, and how many times that moved messages have."""
+        worst = _masses(np.maximum(upper_bound(np.array(ranks) - 1, rows, risk), tolerated))
+        return worst, isotonic_regression(_masses(ndtr(shift + ndtri(levels))) / worst, weights=worst).x
+
     drift, recovery = [], []
     for shift in _SHIFTS:
-        strange = _masses(ndtr(shift + ndtri(levels)))
-        lift = isotonic_regression(strange / worst, weights=worst).x
+        worst, lift = moved(shift, promise.risk(rows))  # so that an unlucky calibration recovers too
         for share in _SHARES:
-            drift.append(1 - share + share * lift)
+            drift.append(1 - share + share * moved(shift, promise.risk(rows, share))[1])
             # A large drift may end quickly. A marginal one must not, or it would come and go.
             left = min(share / 4, _MAX_RECOVERY_SHARE)
             recovery.append(np.log(_masses(levels) / (worst * (1 - left + left * lift))))
@@ -106,7 +109,7 @@ class TailTest:
     mean grows by at most 1 a message in expectation, so it takes at least `patience` messages on average
     to reach `patience`.
 
-    >>> test = TailTest(Tail.of(np.arange(2000.0), 0), Promise(1e6, 0.005), TailState())
+    >>> test = TailTest(Tail.of(np.arange(2000.0), 0), Promise(1e6, 0.003), TailState())
     >>> test.update([0, 1, 0, 0]), test.update([7, 7, 7, 7]), test.drifting
     (False, True, True)
     """
@@ -127,8 +130,7 @@ class TailTest:
     def update(self, values: Sequence[int]) -> bool:
         state = self._state
         if state.leader is None:
-            count, block = len(values), map(math.prod, zip(*[self._drift[v] for v in values], strict=True))
-            sums = state.sums = [(r + count) * ratio for r, ratio in zip(state.sums, block, strict=True)]
+            sums = state.sums = self._sums_after(values)
             if sum(sums) < self._threshold:
                 return False
             state.leader, state.sums = sums.index(max(sums)), [0.0] * len(sums)
@@ -139,5 +141,12 @@ class TailTest:
         state.leader, state.calm = None, 0.0
         return True
 
+    def would_alarm(self, values: Sequence[int]) -> bool:
+        return not self.drifting and sum(self._sums_after(values)) >= self._threshold
+
     def age(self, values: Sequence[int]) -> int:
         return likeliest_age(np.log(self._drift)[list(values), self._state.leader])
+
+    def _sums_after(self, values: Sequence[int]) -> list[float]:
+        count, block = len(values), map(math.prod, zip(*[self._drift[v] for v in values], strict=True))
+        return [(r + count) * ratio for r, ratio in zip(self._state.sums, block, strict=True)]

@@ -55,7 +55,8 @@ class Scope:
             signal: Promise(settings.messages_per_false_incident / (part * share), settings.min_ood_share)
             for signal, share in BUDGET.items()
         }
-        tests: dict[str, DriftTest] = {"ood": TailTest(norm.scores, promises["ood"], state.ood)}
+        self._ood = TailTest(norm.scores, promises["ood"], state.ood)
+        tests: dict[str, DriftTest] = {"ood": self._ood}
         # A segment's confidence and classes differ from the whole's by nature.
         if "confidence" in settings.extra_signals and own and own.doubts:
             tests["confidence"] = TailTest(own.doubts, promises["confidence"], state.confidence)
@@ -66,6 +67,10 @@ class Scope:
             tests["adwin"] = AdwinTest(norm.scale, promises["adwin"], self._memory, state.adwin)
         self.tests = tests
         self._columns = [(signal, list(BUDGET).index(signal), test) for signal, test in tests.items()]
+
+    def is_pressing(self) -> bool:
+        """Whether the pending messages would raise the main alarm, which need not wait for a full block."""
+        return self._ood.would_alarm(self._norm.scores.bins([message[0] for message in self.pending]))
 
     def weigh(self, whole: bool = True) -> list[str]:
         """Test the pending messages. Returns the signals that alarm. The class mix needs `whole` traffic."""

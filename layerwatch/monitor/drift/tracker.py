@@ -168,11 +168,11 @@ class Drift:
         )
         if segment not in holders or not self._is_set_apart(segment):
             (scope := self._scopes[None]).pending.append(message)
-            if len(scope.pending) >= BLOCK:
+            if len(scope.pending) >= BLOCK or (flag and scope.is_pressing()):
                 self._weigh(scope, whole=not any(map(self._is_set_apart, holders)))
         if segment is not None:
             (scope := self._scopes.get(segment) or self._restart(segment)).pending.append(message)
-            if len(scope.pending) >= _SEGMENT_BLOCK:
+            if len(scope.pending) >= _SEGMENT_BLOCK or (flag and scope.is_pressing()):
                 self._weigh(scope)
 
     def _is_set_apart(self, segment: str | None) -> bool:
