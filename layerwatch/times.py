@@ -28,10 +28,10 @@ def parse_time(value: object, form: str | None = None) -> int:
     >>> parse_time("2026-01-31 13:00:00+01:00"), parse_time(1769860800.5), parse_time("1769860800000")
     (1769860800000, 1769860800500, 1769860800000)
     """
-    text = str(value).strip()
+    text = f"{value:f}" if isinstance(value, float) else str(value).strip()
     if form is not None:
         moment = datetime.strptime(text, form)
-    elif compact := re.fullmatch(r"(20\d\d[01]\d[0-3]\d)(\d{6})?", text):  # as a count, 1970 or 2600
+    elif compact := re.fullmatch(r"(20\d\d[01]\d[0-3]\d)((\d\d){1,3})?", text):  # as a count, no recent time
         moment = datetime.fromisoformat(f"{compact[1]}T{compact[2] or '00'}")
     elif re.fullmatch(r"\d{1,19}([.,]\d{1,20})?", text, re.ASCII):
         ms = Decimal(text.replace(",", ".")) * 1000
@@ -57,4 +57,6 @@ def parse_time_or_age(text: str, now: int) -> int:
     """As `parse_time`, or `now`, or how long ago: 90s, 30m, 12h or 7d."""
     if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd])", text.strip(), re.ASCII):
         return max(0, now - round(float(age[1]) * _UNITS[age[2]]))
+    if re.fullmatch(r"[\d.,]{1,7}", text.strip()):
+        raise ValueError(f"an age needs a unit: {text!r}")
     return now if text.strip() == "now" else parse_time(text)

@@ -48,7 +48,7 @@ def delays(pool: Pool, trials: int, **settings: float) -> Iterator[tuple]:
     for share in (0.2, 0.05, 0.02):
         ours, theirs, onsets, shares, recoveries, single = [], [], [], [], [], 0
         for seed in range(trials):
-            trial = Trial(pool, 200_000 + seed, **settings)
+            trial = Trial(pool, 600_000 + seed, **settings)
             rows = np.concatenate(
                 [trial.clean(_WARM_UP), trial.mixed(_DRIFT_RUN, share), trial.clean(_AFTER)]
             )

@@ -21,13 +21,21 @@ _TOPIC = "From the input topic instead"
 
 def calibrate(
     folder: options.ProfileFolder,
-    out: options.Out,
     data: Annotated[
         Path | None, Option(help="Normal traffic that the classifier was not trained on.", metavar="FILE")
     ] = None,
+    out: options.Out = options.REQUIRED,
     false_flag_rate: Annotated[
         float | None, Option(help="The share of normal messages to flag; by default the profile's.")
     ] = None,
+    model: options.MovedModel = None,
+    members: options.MovedMembers = None,
+    device: options.Device = "auto",
+    text_column: options.TextColumn = "text",
+    pair_column: options.PairColumn = None,
+    encoding: options.Encoding = None,
+    label_column: options.LabelColumn = None,
+    segment_column: options.SegmentColumn = None,
     config: Annotated[
         Path | None, Option(help="The monitor's config.", metavar="FILE", rich_help_panel=_TOPIC)
     ] = None,
@@ -42,14 +50,6 @@ def calibrate(
     until: Annotated[
         str | None, Option(help="Likewise; by default now.", metavar="TIME", rich_help_panel=_TOPIC)
     ] = None,
-    model: options.MovedModel = None,
-    members: options.MovedMembers = None,
-    device: options.Device = "auto",
-    text_column: options.TextColumn = "text",
-    pair_column: options.PairColumn = None,
-    label_column: options.LabelColumn = None,
-    segment_column: options.SegmentColumn = None,
-    encoding: options.Encoding = None,
 ) -> None:
     """Set a new threshold and drift baseline from normal traffic, without refitting."""
     from layerwatch.monitor.profile_folder import check_writable
@@ -64,6 +64,8 @@ def calibrate(
             from layerwatch.cli.config import load_settings
             from layerwatch.monitor.topic_rows import topic_rows
 
+            if text_column != "text" or pair_column or label_column or segment_column or encoding:
+                raise InputError("Columns and --encoding are for --data. A topic is read as `message` says.")
             settings = load_settings(config)
             rows = topic_rows(settings, *_range(since, until or "now"))
             model, members = model or settings.model, members or list(settings.members)

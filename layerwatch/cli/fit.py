@@ -47,8 +47,8 @@ def fit(
     text_column: options.TextColumn = "text",
     pair_column: options.PairColumn = None,
     label_column: options.LabelColumn = None,
-    segment_column: options.SegmentColumn = None,
     encoding: options.Encoding = None,
+    segment_column: options.SegmentColumn = None,
 ) -> None:
     """Build a profile: what normal text looks like to a model."""
     from layerwatch.detectors.base import Supervised

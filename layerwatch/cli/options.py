@@ -1,11 +1,12 @@
 """Options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 _FILE = "Reading the file"
+REQUIRED: Any = ...  # for an option that follows one with a default
 
 Config = Annotated[Path, Option(help="The config file.", metavar="FILE")]
 ProfileFolder = Annotated[Path, Option("--profile", help="The profile's folder.", metavar="DIR")]

@@ -1,7 +1,7 @@
 """The texts of the demo."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from layerwatch.connectors.files import read_rows
@@ -22,7 +22,7 @@ class Traffic:
     calibration: list[Text]
     normal: list[Text]
     drifting: list[tuple[Text, bool]]  # and whether each is from elsewhere
-    recovery: list[Text]  # normal again
+    recovery: list[Text] = field(default_factory=list)  # normal again
 
 
 def load_traffic(data: Path | None, drift: Path | None) -> Traffic:

@@ -3,12 +3,13 @@
 import gzip
 import logging
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import orjson
 from pydantic import TypeAdapter
 
+from layerwatch.monitor.drift.repeats import Repeats
 from layerwatch.monitor.drift.tracker import Drift, DriftState
 from layerwatch.monitor.event_time import EventClock
 from layerwatch.monitor.outbox import Letter
@@ -55,15 +56,26 @@ class Ledger:
     ) -> None:
         """Raises ValueError for a checkpoint that is damaged or of another format."""
         self._monitor = monitor
+        self._has_shed = False
         self._length = settings.seconds * 1000
         self._grace = round(settings.grace_seconds * 1000)
         self._stall = round(settings.stall_seconds * 1000)
         self.state = State() if checkpoint is None else _restore(checkpoint)
         self.drift = Drift(monitor, drift or DriftSettings(), self.state.drift)
 
-    def checkpoint(self) -> bytes:
-        saved = orjson.dumps({"format": FORMAT, "state": self.state}, option=orjson.OPT_NON_STR_KEYS)
-        return gzip.compress(saved, compresslevel=4, mtime=0)
+    def checkpoint(self, max_bytes: int | None = None) -> bytes:
+        """Past `max_bytes` it leaves out recent texts and calm segments' tests, which soon build up again."""
+        saved, drift = _pack(self.state), self.state.drift
+        if max_bytes is None or len(saved) <= max_bytes:
+            return saved
+        if not self._has_shed:
+            self._has_shed = True
+            log.warning(
+                "The checkpoint outgrows kafka.max_record_bytes, so a restart resets some drift tests."
+            )
+        held = {segment for incident in drift.incidents for segment in incident.holding}
+        segments = {name: tests for name, tests in drift.segments.items() if name in held}
+        return _pack(replace(self.state, drift=replace(drift, repeats=Repeats(), segments=segments)))
 
     @property
     def stalled_partitions(self) -> int:
@@ -114,6 +126,11 @@ class Ledger:
         seen.offsets.add(record["first"], record["last"])
         seen.newest = max(seen.newest, record["newest_timestamp"])
         return entries
+
+
+def _pack(state: State) -> bytes:
+    saved = orjson.dumps({"format": FORMAT, "state": state}, option=orjson.OPT_NON_STR_KEYS)
+    return gzip.compress(saved, compresslevel=4, mtime=0)
 
 
 def _restore(checkpoint: bytes) -> State:

@@ -44,13 +44,15 @@ class Outbox:
     def tend(self, letters: list[Letter]) -> bool:
         """Strike off what has been delivered, and hand out the rest. Returns whether any was delivered."""
         done = {(name, key) for name, courier in self._couriers.items() for key in courier.receipts()}
+        delivered = False
         for letter in letters:
             key = letter.record["idempotency_key"]
+            delivered |= any((name, key) in done for name in letter.owed)
             letter.owed = [name for name in letter.owed if name in self._couriers and (name, key) not in done]
         letters[:] = [letter for letter in letters if letter.owed]
         for name, courier in self._couriers.items():
             courier.load = [letter.record for letter in letters if name in letter.owed]
-        return bool(done)
+        return delivered
 
     def waiting(self) -> dict[str, int]:
         return {name: len(courier.load) for name, courier in self._couriers.items()}
@@ -77,6 +79,9 @@ class _Courier:
         sent: set[str] = set()  # but still in the load, until the watcher has read the receipt
         while not self.halt.wait(0.05):
             sent &= {record["idempotency_key"] for record in self.load}
+            if self._receipts.empty():  # a watcher that lost its partition and won it back has not read them
+                for key in sent:
+                    self._receipts.put(key)
             if time.monotonic() >= retry_at:
                 if self._round(sent):
                     wait = _FIRST_WAIT

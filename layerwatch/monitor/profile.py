@@ -65,14 +65,15 @@ class Profile:
     @cached_property
     def id(self) -> str:
         """Names this profile in records and metrics. Refitting or recalibrating changes it."""
-        settings = [
+        calibration = self.calibration
+        settings: list[object] = [
             self.encoder.fingerprint.weights,
             self.fit.detector_name,
-            self.calibration.false_flag_rate,
+            calibration.false_flag_rate,
         ]
-        return hashlib.sha256(json.dumps(settings).encode() + self.calibration.scores.tobytes()).hexdigest()[
-            :12
-        ]
+        if calibration.segments or calibration.accuracy_curve:
+            settings += [list(calibration.segments), repr(calibration.accuracy_curve)]
+        return hashlib.sha256(json.dumps(settings).encode() + calibration.scores.tobytes()).hexdigest()[:12]
 
     def judge(self, features: Features) -> list[Verdict]:
         """One verdict a row."""

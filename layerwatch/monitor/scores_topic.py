@@ -7,6 +7,7 @@ from typing import Annotated, Literal, NotRequired, TypedDict
 
 from msgspec import Meta
 from msgspec.json import Decoder
+from pydantic import ValidationError
 
 from layerwatch.monitor.drift.baseline import Baseline
 from layerwatch.monitor.verdict import SCHEMA
@@ -69,7 +70,7 @@ _SCORES, _PROGRESS, _KIND = Decoder(Scores), Decoder(Progress), Decoder(_Kind)
 
 
 def parse(value: bytes) -> Scores | Progress:
-    """Raises ValueError for anything else."""
+    """Raises NewerSchema, or pydantic's ValidationError for anything else. Both are ValueErrors."""
     try:
         try:
             return _SCORES.decode(value)
@@ -77,5 +78,10 @@ def parse(value: bytes) -> Scores | Progress:
             if _KIND.decode(value)["schema"] != SCHEMA:
                 raise NewerSchema from None
             return _PROGRESS.decode(value)
-    except RecursionError:
-        raise ValueError("the JSON is nested too deep") from None
+    except NewerSchema:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise ValidationError.from_exception_data(
+            "scores record",
+            [{"type": "value_error", "input": None, "ctx": {"error": ValueError(str(error))}}],
+        ) from None

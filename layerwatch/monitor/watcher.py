@@ -167,8 +167,7 @@ class Watcher:
     def _save(self, ledger: Ledger) -> None:
         # The group's offset only shows lag to other tools. A watcher starts from the checkpoint's.
         read = [] if self._unsaved is None else [self._unsaved]
-        self._transport.settle(
-            read, [Output(self._topics.state, self._settings.name, ledger.checkpoint(), 0)]
-        )
+        checkpoint = ledger.checkpoint(self._settings.kafka.max_record_bytes)
+        self._transport.settle(read, [Output(self._topics.state, self._settings.name, checkpoint, 0)])
         self._unsaved, self._urgent = None, False
         self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS

@@ -55,6 +55,8 @@ def test_a_time_range_of_the_topic_becomes_the_baseline(calibrate, config, topic
     [
         (["--since", "1h"], "has no texts from"),
         (["--since", "yesterday"], "neither a time"),
+        (["--since", "7"], "an age like 12h"),
+        (["--since", "1h", "--segment-column", "tenant"], "are for --data"),
         (["--since", "1h", "--until", "2h"], "is not before"),
         (["--since", "1h", "--data", "normal.csv"], "either --data"),
         ([], "either --data"),

@@ -134,6 +134,8 @@ def test_every_way_to_write_a_time_is_read_alike(ms, offset):
     forms += [f"{utc:%d.%m.%Y %H:%M:%S.%f}", f"{utc:%d %b %Y %H:%M:%S.%f} GMT"]
     assert {parse_time(form) for form in forms} == {ms}
     assert parse_time(iso(ms)) == parse_time(f"{utc:%Y%m%d%H%M%S}") == ms // 1000 * 1000
+    assert parse_time(f"{utc:%Y%m%d%H%M}") == ms // 60_000 * 60_000
+    assert parse_time(ms * 1e6) == pytest.approx(ms, abs=1)
     assert (parse_time_or_age("1.5h", ms), parse_time_or_age("now", ms)) == (ms - 5_400_000, ms)
 
 

@@ -3,11 +3,12 @@
 import base64
 import json
 from contextlib import ExitStack, closing
+from threading import Event
 
 import pytest
 
 from layerwatch.errors import InputError, ServiceError
-from layerwatch.monitor.outbox import MAX_LETTERS, Outbox
+from layerwatch.monitor.outbox import MAX_LETTERS, Letter, Outbox
 from layerwatch.monitor.receivers import receivers
 from layerwatch.monitor.settings import Settings
 from tests.support import needs
@@ -80,6 +81,24 @@ def test_a_receiver_gets_its_letters_in_order_when_it_returns_and_holds_up_no_ot
             eventually(lambda: outbox.tend(letters) and not letters)
     assert [post.body for post in well.posts] == [OPENED, RESOLVED, other]
     assert [post.body for post in flaky.posts if post.status < 300] == [other, OPENED, RESOLVED]
+
+
+def test_a_letter_is_struck_off_though_its_receipt_came_while_the_partition_was_away():
+    release, seen = Event(), []
+
+    def receiver(record):
+        seen.append(record)
+        release.wait(30 * (len(seen) == 2))
+
+    with closing(Outbox({"webhook": receiver})) as outbox:
+        letters = [Letter(record, ["webhook"]) for record in one_incident("refund")]
+        outbox.tend(letters)
+        eventually(lambda: len(seen) == 2)
+        outbox.tend([])
+        outbox.tend(letters)
+        release.set()
+        eventually(lambda: outbox.tend(letters) and not letters, 10)
+    assert len(seen) == 2
 
 
 def test_a_full_outbox_gives_up_the_oldest_and_says_so(caplog):

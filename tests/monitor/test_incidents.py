@@ -6,6 +6,7 @@ from pathlib import Path
 
 import orjson
 import pytest
+from pydantic import ValidationError
 
 from layerwatch.monitor import scores_topic
 from layerwatch.monitor.drift.tracker import MAX_OPEN
@@ -175,8 +176,10 @@ def test_segments_past_the_cap_are_pooled_and_a_silent_one_makes_room(traffic):
         "(other)": 20,
     }
     assert stream.send(traffic(3000, {"x": 1.0}, segments="x" + "y" * 150)) == ["opened"]
-    stream.idle_seconds = 90_000
-    assert stream.send(traffic(300, segments="v")) == ["resolved"]
+    for stream.idle_seconds in range(0, 120_000, 3000):
+        stream.send(traffic(10, segments="v"))
+    assert [record["state"] for record in stream.incidents] == ["opened", "resolved"]
+    stream.send(traffic(1, segments="v"))
     assert "v" in stream.ledger.drift.drifting_segments()
 
 
@@ -201,6 +204,71 @@ def test_replicas_with_two_profiles_do_not_keep_the_tests_from_finding_drift(tra
     assert [(r["state"], r["profile"]) for r in stream.incidents] == [("opened", "second")]
     stream.writer = old  # rolled back
     assert stream.send(traffic(1500)) == ["resolved"]
+
+
+def test_two_profiles_in_large_batches_soon_leave_the_tests_with_one(traffic):
+    stream = Stream()
+    old = stream.writer
+    stream.serve("second", baseline(1))
+    for writer in [old, stream.writer] * 8:
+        stream.writer = writer
+        stream.send(traffic(256, mix=[0.13, 0.13, 0.14, 0.6]))
+    assert [record["signal"] for record in stream.incidents] == ["class_mix"]
+
+
+def test_a_restart_during_a_rollback_changes_nothing(traffic):
+    messages, results = traffic(100) + traffic(400, 0.3), []
+    for restarts in (False, True):
+        old = (stream := Stream()).writer
+        stream.send(messages[:50])
+        stream.serve("second", baseline(1))
+        stream.send(messages[50:100])
+        stream.writer = old
+        assert stream.send(messages[100:], 30, restarts) == ["opened"]
+        results.append(stream.incidents)
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_new_profile_does_not_resolve_what_only_a_slower_signal_found(seed):
+    stream, traffic, mix = Stream(), Traffic(seed), [0.13, 0.13, 0.14, 0.6]
+    assert stream.send(traffic(1200, mix=mix)) == ["opened"]
+    stream.serve("second", baseline(1))
+    assert stream.send(traffic(2500, mix=mix)) == []
+    assert stream.send(traffic(1000)) == ["resolved"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_segment_that_sets_off_the_tests_of_all_traffic_too_has_its_own_figures(seed):
+    stream, traffic = Stream(), Traffic(seed)
+    stream.send(
+        [
+            m
+            for size, v in ((500, 0), (3000, 0.6), (6000, 0))
+            for m in traffic(size, {"v": v}, segments=TENANTS)
+        ]
+    )
+    _, resolved = stream.incidents
+    assert (resolved["scope"], resolved["segments"]) == ("segments", ["v"])
+    updates = [record for record in stream.records if record["type"] == "incident_update"]
+    assert updates[0]["ood_share"] == pytest.approx(0.6, abs=0.12)
+
+
+def test_a_pause_in_all_traffic_is_no_segments_silence(traffic):
+    stream, tenants = Stream(), "x" + "y" * 30
+    assert stream.send(traffic(3099, {"x": 0.9}, segments=tenants)) == ["opened"]
+    stream.idle_seconds = 200_000
+    assert stream.send(traffic(1000, {"x": 0.9}, segments=tenants)) == []
+
+
+def test_a_lower_cap_or_record_size_sheds_tests_but_no_incident(traffic):
+    stream = Stream()
+    assert stream.send(traffic(3000, {"z": 0.8}, segments=TENANTS)) == ["opened"]
+    whole = stream.ledger.checkpoint()
+    assert len(Stream(checkpoint=whole, max_segments=1).ledger.drift.drifting_segments()) == 2
+    less = stream.ledger.checkpoint(len(whole) - 1)
+    assert len(less) < len(whole) * 0.7
+    assert Stream(checkpoint=less).send(traffic(1500, segments="z")) == ["resolved"]
 
 
 def test_a_watcher_that_missed_the_baseline_counts_windows_and_soon_has_it(traffic):
@@ -256,8 +324,7 @@ def test_a_format_2_checkpoint_goes_on_where_it_was(traffic):
     ids=range(6),
 )
 def test_a_foreign_record_is_not_taken_for_a_newer_scorers(value):
-    with pytest.raises(ValueError, match=r"truncated|malformed|missing|Expected|deep|nvalid") as caught:
+    with pytest.raises(ValidationError):
         scores_topic.parse(value)
-    assert not isinstance(caught.value, scores_topic.NewerSchema)
     with pytest.raises(scores_topic.NewerSchema):
         scores_topic.parse(b'{"schema": 2, "type": "scores"}')

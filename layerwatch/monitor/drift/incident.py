@@ -60,7 +60,7 @@ class Incident:
         """An update, if `state` is None."""
         tally = self.strange
         share = max(0.0, tally.excess / tally.tested)
-        flags = [flag for flag in self.sample.flags if flag.position <= tally.position]
+        flags = [flag for flag in self.sample.flags if flag.position <= tally.position][: tally.flagged]
         return {
             "schema": SCHEMA,
             **({"type": "incident", "state": state} if state else {"type": "incident_update"}),

@@ -14,7 +14,7 @@ class Repeats:
 
         Without the second rule, a long storm would leave the tests little else to see.
         """
-        if position % horizon == 0:  # whatever is dropped here would count again anyway
+        if len(self.texts) > horizon * 1.25:  # whatever is dropped here would count again anyway
             self.texts = {key: last for key, last in self.texts.items() if position - last[1] < horizon}
         last = self.texts.get(text)
         if last and (position - last[0] < horizon or (position - last[1]) * _STORM_GAP < horizon):

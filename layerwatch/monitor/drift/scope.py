@@ -35,6 +35,7 @@ class ScopeState:
     pending: list[Pending] = field(default_factory=list)
     history: list[Step] = field(default_factory=list)
     ood_is_over: bool = False  # that test has alarmed, and then found traffic normal
+    probation: int = 0  # messages to see before it may be found normal
 
 
 class Scope:
@@ -77,6 +78,7 @@ class Scope:
         norm = self._norm
         scores, doubts, predictions, flags, positions, times = zip(*self.pending, strict=True)
         self.pending.clear()
+        self._state.probation = max(0, self._state.probation - len(scores))
         nothing, other = [0] * len(scores), len(self._classes)
         columns = (
             norm.scores.bins(scores),
@@ -103,7 +105,7 @@ class Scope:
 
     def is_normal(self, calm: float) -> bool:
         """OOD messages set off the weaker tests too. Once they are gone, those need not prove it alone."""
-        return calm >= (RECOVERY / 3 if self._state.ood_is_over else RECOVERY)
+        return not self._state.probation and calm >= (RECOVERY / 3 if self._state.ood_is_over else RECOVERY)
 
     def split(self, signal: str) -> tuple[list[Step], list[Step]]:
         """The remembered messages before and since the change that `signal` has just found."""

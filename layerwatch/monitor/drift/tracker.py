@@ -1,6 +1,7 @@
 """Runs the tests on each message, and makes one incident of one shift."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,11 +22,13 @@ _SEGMENT_BLOCK = 2 * BLOCK  # so that segments add little to the work
 _RECENT_FLAGS = 200
 _SAMPLED_FLAGS = 600  # for all open incidents together
 _BASELINES = 3
-_SWITCH_LEAD = 100  # messages by which an earlier profile must outnumber the present one to replace it
+_SWITCH_LEAD = 100  # messages in a row that bring an earlier profile back; four times as many each time
+_PROBATION = 2_000  # messages in which new tests can find again what the slower signals had found
 _SAME_SHIFT = 200  # messages; an onset is known no better
 _FEW_BEFORE = 30  # messages; with fewer, the rate before is the profile's stated one
 _SWEEP = 100  # messages
 _SILENT_MS = 86_400_000
+_LULL_MS = 3_600_000  # the most that a pause in all traffic adds to a segment's silence
 
 
 @dataclass
@@ -33,7 +36,8 @@ class DriftState:
     position: int = 0  # messages seen
     baselines: dict[str, Baseline] = field(default_factory=dict)  # by profile, least recently sent first
     profile: str = ""  # whose messages are tested
-    lead: int = 0  # of other profiles' messages over that one's
+    lead: int = 0  # other profiles' messages since its last
+    returns: int = 0  # to an earlier profile, since a new one came
     terms: str = ""  # a digest of the baseline and settings that the tests were started with
     everything: ScopeState = field(default_factory=ScopeState)
     segments: dict[str, ScopeState] = field(default_factory=dict)
@@ -54,6 +58,10 @@ class Drift:
         self._tested = self._repeated = 0
         if state.profile:
             self._take(state.profile)
+        # The cap may have been lowered. Segments that hold an incident open stay until they fall silent.
+        idle = [name for name in state.heard if name != OTHER_SEGMENTS and name not in self._holders]
+        for segment in idle[settings.max_segments :]:
+            self._forget(segment)
 
     def baseline(self, profile: str, sent: Baseline | None = None) -> Baseline | None:
         """That of a profile, after noting one that a scorer has sent."""
@@ -62,6 +70,7 @@ class Drift:
             known = state.baselines.pop(profile, None)
             state.baselines[profile] = sent
             if sent != known:
+                state.lead = state.returns = 0
                 self._take(profile)
             for old in [name for name in state.baselines if name != state.profile][: 1 - _BASELINES]:
                 del state.baselines[old]
@@ -73,8 +82,10 @@ class Drift:
         for entry in entries:
             position = state.position = state.position + 1
             time = self._time = entry["time"]
-            if time > state.latest:
+            if (pause := time - state.latest) > 0:
                 state.latest = time
+                if pause > _LULL_MS:
+                    state.heard = {name: heard + pause - _LULL_MS for name, heard in state.heard.items()}
             if position % _SWEEP == 0:
                 self._forget_silent_segments()
             if (segment := entry["segment"]) is not None:
@@ -109,7 +120,7 @@ class Drift:
         terms = _digest(
             profile, state.baselines[profile], sorted(settings.extra_signals), settings.min_ood_share
         )
-        state.profile, state.lead, self._scopes = profile, 0, {}
+        state.profile, self._scopes = profile, {}
         if terms != state.terms:
             state.terms, state.segments, state.recent, state.repeats = terms, {}, [], Repeats()
             for segment in (None, *self._holders):
@@ -121,10 +132,11 @@ class Drift:
         """While replicas serve two profiles, the tests stay with one and do not start again at each turn."""
         state = self.state
         if profile == state.profile:
-            state.lead -= 1
+            state.lead = 0
         elif profile in state.baselines:
             state.lead += 1
-            if state.lead >= _SWITCH_LEAD:
+            if state.lead >= _SWITCH_LEAD * 4 ** min(state.returns, 4):
+                state.lead, state.returns = 0, state.returns + 1
                 self._take(profile)
         return profile == state.profile
 
@@ -138,14 +150,21 @@ class Drift:
         for segment in [name for name, heard in self.state.heard.items() if heard < silent]:
             if segment in self._holders:
                 self._release(segment)
-            del self.state.heard[segment]
-            self.state.segments.pop(segment, None)
-            self._scopes.pop(segment, None)
+            self._forget(segment)
+
+    def _forget(self, segment: str) -> None:
+        del self.state.heard[segment]
+        self.state.segments.pop(segment, None)
+        self._scopes.pop(segment, None)
 
     def _restart(self, segment: str | None) -> Scope:
         """New tests. Those of a scope that holds an incident open must first find traffic normal."""
         state = self.state
-        fresh = ScopeState(TailState.in_doubt()) if segment in self._holders else ScopeState()
+        fresh = ScopeState()
+        if (incident := self._holders.get(segment)) and "ood" in incident.signals:
+            fresh.ood = TailState.in_doubt()
+        elif incident:
+            fresh.probation = _PROBATION
         if segment is None:
             state.everything = fresh
         else:
@@ -216,6 +235,8 @@ class Drift:
             for other in state.incidents:
                 other.sample.thin(self._sample_limit())
         assert incident is not None
+        if segment is not None and not incident.segments and self._is_alone(incident, scope, since):
+            self._set_all_traffic_aside(incident)
         if segment not in incident.holding:
             self._join(incident, scope, before, since)
         incident.signals += [signal for signal in signals if signal not in incident.signals]
@@ -224,6 +245,29 @@ class Drift:
         if is_new:
             incident.update_is_due()  # so that none comes straight after
             self._records.append(self._record(incident, "opened"))
+
+    def _is_alone(self, incident: Incident, scope: Scope, since: list[Step]) -> bool:
+        """Whether other traffic has been normal since this segment's onset, or the incident's."""
+        if incident.signals[:1] in (["confidence"], ["class_mix"]):
+            return False  # flags cannot tell
+        start = max(min(since[0][POSITION], incident.onset[0] or math.inf), scope.history[0][POSITION])
+        own = {step[POSITION] for step in scope.history}
+        rest = [
+            s[FLAGGED] for s in self._scopes[None].history if s[POSITION] >= start and s[POSITION] not in own
+        ]
+        rate = self.state.baselines[self.state.profile].false_flag_rate
+        between = math.sqrt(rate * sum(step[FLAGGED] for step in since) / len(since))
+        usual = len(rest) * rate
+        return sum(rest) <= min(len(rest) * between, usual + 3 * math.sqrt(usual) + 1)
+
+    def _set_all_traffic_aside(self, incident: Incident) -> None:
+        """What its tests have found is one segment's doing. If there is more, new ones will soon say so."""
+        if None in incident.holding:
+            incident.holding.remove(None)
+            incident.everywhere = False
+            del self._holders[None]
+        if None not in self._holders:
+            self._restart(None)
 
     def _same_shift(self, segment: str | None, onset: int) -> Incident | None:
         state = self.state
@@ -237,8 +281,9 @@ class Drift:
     def _join(self, incident: Incident, scope: Scope, before: list[Step], since: list[Step]) -> None:
         """The incident's figures are those of all traffic if that is drifting, and else of its segments."""
         segment, covered = scope.segment, None in incident.holding
-        if segment is None or not incident.holding:
-            incident.onset = since[0][POSITION], since[0][TIME]
+        if not incident.holding or (segment is None and since[0][POSITION] <= incident.opened):
+            if since[0][POSITION] <= incident.opened:
+                incident.onset = since[0][POSITION], since[0][TIME]
             incident.rate_before = self.state.baselines[self.state.profile].false_flag_rate
             if len(before) >= _FEW_BEFORE:
                 incident.rate_before = sum(step[FLAGGED] for step in before) / len(before)
