@@ -36,7 +36,10 @@ batch:                        # a batch ends at the first of these three limits
   max_messages:               # by default 256 on a CPU and 2048 on CUDA
   max_bytes:                  # by default 256 KiB on a CPU and 8 MiB on CUDA
   max_wait_ms: 50             # counted from its first message
-  token_budget:               # tokens in one forward pass; by default 1024 on a CPU and 32768 on CUDA
+  token_budget:               # tokens in one forward pass; by default 1024 on a CPU, 384 at int8, 32768 on CUDA
+
+cache:
+  max_texts: 10000            # a scorer keeps the verdicts of this many recent texts, at 1 to 2 kB each; 0 is off
 
 window:
   seconds: 60

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from layerwatch.monitor.profile import Profile
     from layerwatch.monitor.scoring import score
     from layerwatch.monitor.verdict import Verdict
+    from layerwatch.serving.attachment import attach
 
-__all__ = ["Encoder", "InputError", "Profile", "Verdict", "calibrate", "evaluate", "fit", "score"]
+__all__ = ["Encoder", "InputError", "Profile", "Verdict", "attach", "calibrate", "evaluate", "fit", "score"]
 
 # Imported on first use, so that `layerwatch --help` and a watcher do not wait for torch.
 _HOMES = {
@@ -29,6 +30,7 @@ _HOMES = {
     "calibrate": "monitor.fitting",
     "fit": "monitor.fitting",
     "score": "monitor.scoring",
+    "attach": "serving.attachment",
     "evaluate": "evaluation.quality",
 }
 

@@ -61,7 +61,7 @@ def calibrate(
             columns = Columns(text_column, pair_column, label_column, segment=segment_column)
             rows = stack.enter_context(open_texts(data, columns, encoding))
         elif data is None and config is not None and since is not None:
-            from layerwatch.cli.config import load_settings
+            from layerwatch.monitor.config import load_settings
             from layerwatch.monitor.topic_rows import topic_rows
 
             if text_column != "text" or pair_column or label_column or segment_column or encoding:

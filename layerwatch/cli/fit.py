@@ -34,7 +34,9 @@ def fit(
     ood_examples: Annotated[
         Path | None, Option(help="OOD text for the calibrator detector to learn from.", metavar="FILE")
     ] = None,
-    precision: Annotated[str | None, Option(help="fp32 or bf16; by default bf16 on CUDA, else fp32.")] = None,
+    precision: Annotated[
+        str | None, Option(help="fp32, bf16, or int8 for a CPU; by default bf16 on CUDA, else fp32.")
+    ] = None,
     device: options.Device = "auto",
     max_tokens: Annotated[int | None, Option(help="Cut texts here; by default at the model's limit.")] = None,
     max_reference: Annotated[

@@ -21,7 +21,7 @@ def push(config: options.Config) -> None:
     """Install or update the dashboard, its data source and the alert rules."""
     import yaml
 
-    from layerwatch.cli.config import load_settings
+    from layerwatch.monitor.config import load_settings
 
     settings = load_settings(config).grafana
     if settings.url is None:

@@ -114,7 +114,7 @@ def _settings(config: Path | None, **sections: dict[str, Any]) -> "Settings":
     """Each key of `sections` has an option of its name, or of its section's and its own."""
     from pydantic import ValidationError
 
-    from layerwatch.cli.config import load_settings
+    from layerwatch.monitor.config import load_settings
     from layerwatch.monitor.settings import Settings
 
     plain = {"profile": "unused", "kafka": {"topics": {"input": "replay"}}}

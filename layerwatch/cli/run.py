@@ -20,7 +20,7 @@ def run(
     """Monitor a Kafka topic."""
     stop = stop_on_signal()
 
-    from layerwatch.cli.config import load_settings
+    from layerwatch.monitor.config import load_settings
     from layerwatch.monitor.service import Service
 
     settings = load_settings(config)

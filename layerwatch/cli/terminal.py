@@ -70,6 +70,9 @@ def print_summary(profile: "Profile", folder: Path, old: "Profile | None" = None
         "Promise": f"{calibration.false_flag_rate * 100:g}% of messages like those rows are flagged; "
         f"with that many rows, between {low * 100:.2g}% and {high * 100:.3g}% (95% interval)",
     }
+    if profile.fit.label_agreement:
+        same, tried = profile.fit.label_agreement
+        lines["int8"] = f"predicts the same label as fp32 for {same / tried:.1%} of {tried:,} normal texts"
     if len(encoder.labels) > 1:
         curve = calibration.accuracy_curve
         lines["Accuracy"] = "estimated from " + (

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,30 +16,25 @@ from torch import Tensor
 
 from layerwatch.detectors.base import Features
 from layerwatch.errors import InputError
+from layerwatch.monitor import devices
 from layerwatch.monitor.batches import plan_batches
 from layerwatch.monitor.cuda_graphs import GraphedPass, round_up, try_graphs
-from layerwatch.monitor.model import load_model
+from layerwatch.monitor.devices import PRECISIONS as PRECISIONS
+from layerwatch.monitor.devices import Pace as Pace
+from layerwatch.monitor.devices import pick_device as pick_device
+from layerwatch.monitor.int8.graph import Int8Pass
+from layerwatch.monitor.int8.runtime import check_installed
+from layerwatch.monitor.int8.scales import Scales, observe
+from layerwatch.monitor.linears import pack_linears
+from layerwatch.monitor.model import Model, load_model
 from layerwatch.monitor.pooling import PooledPass
 from layerwatch.monitor.tokenizer import Tokenizer, Tokens
 from layerwatch.text import Text
 
 log = logging.getLogger(__name__)
 
-PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 _SAMPLE = "The quick brown fox jumps over the lazy dog."  # part of the profile format
-
-
-@dataclass(frozen=True)
-class Pace:
-    """How much work suits a kind of device at a time."""
-
-    token_budget: int  # tokens in one forward pass
-    slack: int  # padding tokens that cost as much as another pass
-    chunk: int  # texts sorted by length together
-
-
-_CPU = Pace(token_budget=1024, slack=48, chunk=512)
-_CUDA = Pace(token_budget=32768, slack=1024, chunk=4096)
+_INT8_TOKENS = 10_000  # of normal text, to set its scales on
 
 
 @dataclass(frozen=True)
@@ -50,14 +46,14 @@ class Fingerprint:
     labels: Sequence[str]
     output: Sequence[float]  # a few float32 outputs for a fixed text, which show a changed config
 
-    def mismatch(self, other: "Fingerprint") -> str | None:
+    def mismatch(self, other: "Fingerprint", rounding: float = 1e-3) -> str | None:
         if self.weights != other.weights:
             return "its weights differ"
         if self.tokenizer != other.tokenizer:
             return "its tokenizer differs"
         if list(self.labels) != list(other.labels):
             return "its label names differ"
-        if not np.allclose(self.output, other.output, rtol=1e-3, atol=1e-3):
+        if not np.allclose(self.output, other.output, rtol=rounding, atol=rounding):
             return "the same weights give other outputs, so its config differs"
         return None
 
@@ -72,68 +68,72 @@ class Voters(ABC):
         """(n, K, outputs), given the encoder's own logits."""
 
 
-def pick_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, colon, index = name.partition(":")
-    if name != "cpu" and (kind != "cuda" or (colon and not index.isdecimal())):
-        raise InputError(f"The device must be auto, cpu, cuda or cuda:N, not {name!r}.")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise InputError(f"The device is {name}, but PyTorch sees {torch.cuda.device_count()} CUDA devices.")
-    return torch.device(name)
-
-
 class Encoder:
     """A Hugging Face model, by name or folder. Use each encoder from one thread at a time.
 
     `precision` defaults to bf16 on CUDA and fp32 elsewhere, `max_tokens` to the model's limit.
+    int8 needs `int8_from`: normal texts to set its scales on, or the `scales` of an earlier encoder.
     """
 
     def __init__(
         self,
-        model: str | Path,
+        model: str | Path | Model,
         *,
         device: str = "auto",
         precision: str | None = None,
         max_tokens: int | None = None,
         token_budget: int | None = None,
+        int8_from: Sequence[Text] | Scales = (),
     ) -> None:
-        self.device = pick_device(device)
-        cuda = self.device.type == "cuda"
-        self.precision = precision or ("bf16" if cuda else "fp32")
-        if self.precision not in PRECISIONS:
-            raise InputError(f"The precision {self.precision!r} is not supported. Choose fp32 or bf16.")
-        loaded = load_model(model)
+        self.device, self.precision, self._pace = devices.choose(device, precision)
+        if self.precision == "int8":
+            check_installed()
+            if not int8_from:
+                raise InputError("int8 needs normal texts to set its scales on: give `int8_from`.")
+        loaded = model if isinstance(model, Model) else load_model(model)
         if max_tokens is not None and not 8 <= max_tokens <= loaded.token_limit:
             raise InputError(f"The token limit must be from 8 to {loaded.token_limit}, not {max_tokens}.")
         self.source = loaded.source
         self.labels = loaded.labels
         self.max_tokens = max_tokens or loaded.token_limit
         self.voters: Voters | None = None
-        self._pace = _CUDA if cuda else _CPU
+        self.scales: Scales = {}
         self.chunk = self._pace.chunk  # how many texts to give `encode` at most
         self.token_budget = token_budget or self._pace.token_budget
         self._token_limit = loaded.token_limit
-        self._pad_id = loaded.network.config.pad_token_id
+        self._pad_id = loaded.network.config.pad_token_id or 0
         problem = getattr(loaded.network.config, "problem_type", None)
         self.multi_label = len(self.labels) == 1 or problem == "multi_label_classification"
         self._tokenizer = Tokenizer(loaded.tokenizer, self.max_tokens)
 
-        tokens = self._tokenizer([_SAMPLE])
-        sample = torch.from_numpy(tokens.padded(np.array([0]), len(tokens.ids), self._pad_id))
+        sample = self._alone(_SAMPLE).to(loaded.network.device)
         try:
-            self._pass = PooledPass(loaded.network, bool(self.labels), self._tokenizer.uses_types, sample)
+            exact = PooledPass(loaded.network, bool(self.labels), self._tokenizer.uses_types, sample)
         except (RuntimeError, IndexError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"Cannot read the layers of the model {self.source}: {error}") from error
-        features = self._pass(sample)
+        features = exact(sample)
         output = features.mean[0, -1, :16].tolist()
         self.fingerprint = Fingerprint(loaded.weights_digest, self._tokenizer.digest, self.labels, output)
-
-        loaded.network.to(self.device, PRECISIONS[self.precision])
         self._template = features.to(self.device)
+        self._pass: PooledPass | Int8Pass = exact
         self._graphs: GraphedPass | None = None
-        if cuda and self._pass.allows_padding:
-            self._graphs = try_graphs(self._pass, sample.to(self.device))
+        if loaded.borrowed:
+            return
+        devices.limit_threads()
+        if self.precision == "int8":
+            self._use_int8(exact, int8_from)
+            return
+        loaded.network.to(self.device, PRECISIONS[self.precision])
+        if self.device.type == "cuda":
+            self._graphs = try_graphs(exact, sample.to(self.device)) if exact.allows_padding else None
+        elif self.precision == "fp32":
+            pack_linears(loaded.network, lambda: exact.agrees(sample, features))
+
+    @property
+    def torch_pass(self) -> PooledPass:
+        if not isinstance(self._pass, PooledPass):
+            raise InputError("This needs the model in torch, which an int8 encoder no longer has.")
+        return self._pass
 
     @property
     def layers(self) -> int:
@@ -147,7 +147,9 @@ class Encoder:
 
     def encode(self, texts: Sequence[Text]) -> Features:
         """Features in the order of `texts`, on the encoder's device."""
-        return self._with_votes(texts, self._run(self._tokenizer(texts)))
+        starts = range(0, max(1, len(texts)), size := self._pace.piece)
+        pieces = [self._run(self._tokenizer(texts[start : start + size])) for start in starts]
+        return self._with_votes(texts, Features.join(pieces) if len(pieces) > 1 else pieces[0])
 
     @contextmanager
     def without_votes(self) -> Iterator[None]:
@@ -160,7 +162,7 @@ class Encoder:
 
     def logits_with_dropout(self, texts: Sequence[Text]) -> Tensor:
         self._graphs = None  # they were recorded without it
-        with self._pass.dropout():
+        with self.torch_pass.dropout():
             return self._run(self._tokenizer(texts)).logits
 
     def shorten(self, max_tokens: int) -> None:
@@ -197,6 +199,28 @@ class Encoder:
         confidence, predicted = probabilities.max(1)
         return confidence, predicted
 
+    def _alone(self, text: Text) -> Tensor:
+        tokens = self._tokenizer([text])
+        return torch.from_numpy(tokens.padded(np.array([0]), len(tokens.ids), self._pad_id))
+
+    def _use_int8(self, exact: PooledPass, source: Sequence[Text] | Scales) -> None:
+        if isinstance(source, dict):
+            self.scales = source
+        else:
+            tokens = self._tokenizer(source)
+            rows = np.flatnonzero(tokens.starts < _INT8_TOKENS)
+            batches = plan_batches(tokens.lengths[rows], self.token_budget, 0)
+            self.scales = observe(
+                exact.network.base_model, lambda: [self._forward(tokens, some) for some in batches]
+            )
+        try:
+            self._pass = Int8Pass(exact, self.scales, [self._alone(_SAMPLE), self._alone(_SAMPLE * 5)])
+        except Exception as error:  # the exporter and the runtime each have many kinds
+            why = str(error.__cause__ or error).strip().partition("\n")[0][:200].rstrip(".")
+            raise InputError(
+                f"The model {self.source} cannot be converted to int8: {why}. Use fp32."
+            ) from error
+
     def _with_votes(self, texts: Sequence[Text], features: Features) -> Features:
         return (
             features if self.voters is None else replace(features, votes=self.voters(texts, features.logits))
@@ -207,8 +231,10 @@ class Encoder:
         while True:
             try:
                 features = self._template.blank(len(tokens.lengths))
-                for rows in plan_batches(tokens.lengths, self.token_budget, slack):
-                    features[self._upload(rows)] = self._forward(tokens, rows)
+                plan = list(plan_batches(tokens.lengths, self.token_budget, slack))
+                spread = self._pass.spread if isinstance(self._pass, Int8Pass) else map
+                for rows, result in zip(plan, spread(partial(self._forward, tokens), plan), strict=True):
+                    features[self._upload(rows)] = result
                 return features
             except torch.OutOfMemoryError:
                 if self.token_budget <= tokens.lengths.max():

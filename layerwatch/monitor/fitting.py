@@ -1,8 +1,10 @@
 """Builds and recalibrates profiles."""
 
 import logging
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 from torch import Tensor
@@ -28,11 +30,13 @@ from layerwatch.monitor.profile import (
 from layerwatch.monitor.reference import class_ids, class_numbers, encode_rows, stream_rows
 from layerwatch.monitor.threshold import set_threshold
 from layerwatch.monitor.voters import check_members, voters_for
-from layerwatch.text import joined
+from layerwatch.text import Text, joined
 
 log = logging.getLogger(__name__)
 
 _MAX_NEIGHBOURS = 10_000  # reference texts that a flag is compared with
+_INT8_ROWS = 1_000  # at most, to set its scales on and again to compare it with fp32
+_COMPARED_CHARS = 250_000  # fewer rows will do if they are long
 
 
 def fit(
@@ -57,7 +61,8 @@ def fit(
     `reference` is usually the classifier's training text; rows without a label take its prediction.
     `calibration` is normal text that it was not trained on; a detector that learns from the
     classifier's errors takes half of it, with labels. `members` are the other models of an ensemble.
-    `precision` defaults to bf16 on CUDA and fp32 elsewhere, and `max_tokens` to the model's limit.
+    `precision` may be int8, and defaults to bf16 on CUDA and fp32 elsewhere. `max_tokens` defaults
+    to the model's limit.
     """
     _check_rate(false_flag_rate)
     if calibration is None and calibration_labels is not None:
@@ -78,13 +83,16 @@ def fit(
     lesson, normal = plan_lesson(detector, method, normal, ood_examples, sample.digests, false_flag_rate)
 
     finish = progress("Loading the model", 1)
-    encoder = Encoder(model, device=device, precision=precision, max_tokens=max_tokens)
+    usual = [row.text for row in rows[:_INT8_ROWS]]
+    encoder = Encoder(model, device=device, precision=precision, max_tokens=max_tokens, int8_from=usual)
     encoder.voters = voters_for(detector, method, encoder, members)
     method.check(encoder.encode([rows[0].text]))
     finish(1)
     numbers = map_labels(sample.labels, encoder.labels)
     if lesson:
         lesson.labels(encoder)  # refuses wrong ones before the reference is encoded
+
+    agreement = _label_agreement(encoder, normal.texts, progress)
 
     advance = progress("Encoding the reference", len(rows) + len(standardise))
     with encoder.without_votes():
@@ -108,6 +116,7 @@ def fit(
             "classes": classes,
             **({"tuning": len(lesson.rows)} if lesson else {}),
         },
+        agreement,
     )
     if calibration is None:
         log.warning(
@@ -133,6 +142,24 @@ def calibrate(
     calibration = set_threshold(profile.encoder, profile.fit.detector, normal, rate, False, progress)
     curve = calibration.accuracy_curve or profile.calibration.accuracy_curve  # the classifier is the same
     return Profile(profile.encoder, profile.fit, replace(calibration, accuracy_curve=curve))
+
+
+def _label_agreement(encoder: Encoder, texts: list[Text], progress: Progress) -> tuple[int, int] | None:
+    if encoder.precision != "int8" or len(encoder.labels) < 2:
+        return None
+    texts = random.Random(0).sample(texts, min(len(texts), _INT8_ROWS))
+    sizes = accumulate(min(len(joined(text)), 2_000) for text in texts)
+    texts = texts[: sum(size <= _COMPARED_CHARS for size in sizes)]
+    advance = progress("Comparing int8 with fp32", 2 * len(texts))
+    original = Encoder(encoder.source, device="cpu", precision="fp32", max_tokens=encoder.max_tokens)
+    with encoder.without_votes():
+        ours, theirs = (one.predict(one.encode_all(texts, advance))[1] for one in (encoder, original))
+    same = int((ours == theirs).sum())
+    if same < 0.97 * len(texts):
+        log.warning(
+            "int8 changes %d of %d predictions, so it suits this model poorly.", len(texts) - same, len(texts)
+        )
+    return same, len(texts)
 
 
 def _check_rate(rate: float) -> None:

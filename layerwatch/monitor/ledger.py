@@ -82,16 +82,25 @@ class Ledger:
         return self.state.clock.stalled(self._stall)
 
     def observe(self, record: Scores | Progress) -> None:
-        clock = self.state.clock
-        clock.tick(record["sent"], record["topic"], record["partitions"], self._stall)
+        clock, producer = self.state.clock, record.get("producer")
+        if producer:
+            clock.pass_time(record["sent"], self._stall)
+        else:
+            clock.tick(record["sent"], record["topic"], record["partitions"], self._stall)
         if record["type"] == "progress":
             for partition in record["idle"]:
-                clock.hear(partition, record["sent"])
+                clock.hear(producer or partition, record["sent"])
             for partition in record["busy"]:
-                clock.hear(partition, None)
+                clock.hear(producer or partition, None)
+            leaving = [producer] if producer and record.get("leaving") else []
+            for gone in leaving + clock.silent_producers(self._stall):
+                clock.producers.pop(gone, None)
+                self.state.seen.pop(f"{gone}/0", None)
         else:
             entries = self._first_deliveries(record)
-            clock.hear(record["partition"], max((entry["time"] for entry in entries), default=None))
+            clock.hear(
+                producer or record["partition"], max((entry["time"] for entry in entries), default=None)
+            )
             baseline = self.drift.baseline(record["profile"], record.get("baseline"))
             self.state.notices += self.drift.observe(record["profile"], entries)
             for window in self.state.windows.add(entries, self._length, baseline):

@@ -63,6 +63,7 @@ class ScorerMetrics:
         self._scored = single(Counter, "messages_scored", "Texts scored")
         self._flagged = single(Counter, "messages_flagged", "Texts flagged as out of distribution")
         self._dead = single(Counter, "messages_dead_lettered", "Records sent to the dead-letter topic")
+        self.cached = single(Counter, "messages_cached", "Texts whose verdict came from the cache")
         self._skipped = single(Counter, "messages_skipped", "Tombstones skipped")
         self._p_value = single(Histogram, "p_value", "P-values; uniform on normal traffic", buckets=_P_VALUES)
         self._batch = single(Histogram, "batch_messages", "Records in a batch", buckets=_BATCH_SIZES)

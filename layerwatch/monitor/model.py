@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from layerwatch.errors import InputError
 
 @dataclass(frozen=True)
 class Model:
-    """A model in float32 on the CPU, with its tokenizer."""
+    """A model with its tokenizer: in float32 on the CPU, unless it is borrowed."""
 
     source: str  # a hub name or an absolute path
     network: Any
@@ -24,6 +25,7 @@ class Model:
     labels: tuple[str, ...]  # one a logit; none for an encoder without a head
     weights_digest: str
     token_limit: int
+    borrowed: bool = False  # from code that serves it, so it must be left as it is
 
 
 def load_model(name_or_folder: str | Path) -> Model:
@@ -46,9 +48,24 @@ def load_model(name_or_folder: str | Path) -> Model:
     if getattr(network.config, "pad_token_id", None) is None:
         known = (tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
         network.config.pad_token_id = next(token for token in known if token is not None)
+    if getattr(network.config, "use_cache", False):
+        network.config.use_cache = False
     labels = tuple(str(config.id2label[i]) for i in range(config.num_labels)) if has_head else ()
     digest = _weights_digest(network, random)
     return Model(source, network.eval(), tokenizer, labels, digest, _token_limit(network, tokenizer))
+
+
+def borrow_model(network: Any, tokenizer: Any, expected_digest: str) -> Model:
+    """Weights that have been rounded cannot be compared by hash, and are taken to be those expected."""
+    has_head = any(kind.__name__.endswith("ForSequenceClassification") for kind in type(network).__mro__)
+    config, digest = network.config, expected_digest
+    labels = tuple(str(config.id2label[i]) for i in range(config.num_labels)) if has_head else ()
+    if network.dtype == torch.float32 and (digest := _weights_digest(network, set())) != expected_digest:
+        digest = _weights_digest(
+            network, {n for n, _ in network.named_parameters() if n.startswith("pooler.")}
+        )
+    source, limit = network.name_or_path or type(network).__name__, _token_limit(network, tokenizer)
+    return Model(source, network, deepcopy(tokenizer), labels, digest, limit, borrowed=True)
 
 
 def _load_network(source: str, config: Any) -> tuple[Any, set[str], bool]:
@@ -77,7 +94,7 @@ def _load_network(source: str, config: Any) -> tuple[Any, set[str], bool]:
 def _weights_digest(network: Any, random: set[str]) -> str:
     """A hash of the values alone, since transformers renames and reorders weights between releases."""
     digests = sorted(
-        hashlib.sha256(weight.detach().contiguous().numpy()).digest()
+        hashlib.sha256(weight.detach().cpu().contiguous().numpy()).digest()
         for name, weight in network.named_parameters()
         if name not in random
     )

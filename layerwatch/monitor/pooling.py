@@ -1,6 +1,6 @@
 """One forward pass that pools each layer as it is computed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -22,26 +22,24 @@ class PooledPass:
     """
 
     def __init__(self, network: Any, has_head: bool, uses_types: bool, sample: Tensor) -> None:
-        self._network = network
+        self.network = network
         self._has_head = has_head
         self._uses_types = uses_types
-        self._causal = False
+        self.causal = False
         self._blocks: list[nn.Module] = []
-        if getattr(network.config, "use_cache", False):
-            network.config.use_cache = False
 
         other = sample.clone()
         other[0, 0, 2] = sample[0, 0, 1]
-        self._causal = torch.equal(self(sample).first, self(other).first)
+        self.causal = torch.equal(self(sample).first, self(other).first)
         expected = self(sample)
 
-        padding = torch.zeros(3, 1, 5, dtype=sample.dtype)
-        padding[0] = network.config.pad_token_id
+        padding = sample.new_zeros(3, 1, 5)
+        padding[0] = network.config.pad_token_id or 0
         padded = torch.cat([sample, padding], dim=2)
-        self.allows_padding = self._agrees(padded, expected)
+        self.allows_padding = self.agrees(padded, expected)
 
         self._blocks = _find_blocks(network)
-        if not self._agrees(padded if self.allows_padding else sample, expected):
+        if not self.agrees(padded if self.allows_padding else sample, expected):
             self._blocks = []  # such as ALBERT's shared layers: let transformers collect the states
 
     @property
@@ -56,39 +54,51 @@ class PooledPass:
     @contextmanager
     def dropout(self) -> Iterator[None]:
         """Drop units at random, as in training, but never whole layers."""
-        for module in self._network.modules():
+        for module in self.network.modules():
             if hasattr(module, "layerdrop"):
                 module.layerdrop = 0.0
-        self._network.train()
+        self.network.train()
         try:
             yield
         finally:
-            self._network.eval()
+            self.network.eval()
+
+    def every_state(
+        self, ids: Tensor, mask: Tensor | None, types: Tensor
+    ) -> tuple[Sequence[Tensor], Tensor | None]:
+        """Each layer's states as transformers collects them, and the logits if there is a head."""
+        network = self.network
+        if network.config.is_encoder_decoder and not self._has_head:
+            network = network.get_encoder()
+        output = network(**self._inputs(ids, mask, types), output_hidden_states=True, return_dict=True)
+        return layer_states(output), output["logits"] if self._has_head else None
+
+    def tap(self, take: Callable[[Tensor], None]) -> ExitStack:
+        """Until it is closed, `take` gets each layer's states as they are computed. Needs `hooked`."""
+        hooks = ExitStack()
+        for block in self._blocks:
+            hooks.enter_context(block.register_forward_pre_hook(lambda _, args: take(args[0])))
+        hooks.enter_context(self.network.base_model.register_forward_hook(lambda _, args, out: take(out[0])))
+        return hooks
 
     def _forward(self, batch: Tensor) -> Features:
         ids, mask, types = batch
-        inputs = {"input_ids": ids, "attention_mask": mask}
-        if self._uses_types:
-            inputs["token_type_ids"] = types
-        pool = _Pool(mask, self._causal)
+        pool = Pool(mask, mask.sum(1) - 1 if self.causal else None)
         if self._blocks:
-            with ExitStack() as hooks:
-                for block in self._blocks:
-                    hooks.enter_context(block.register_forward_pre_hook(lambda _, args: pool.add(args[0])))
-                base = self._network.base_model
-                hooks.enter_context(base.register_forward_hook(lambda _, args, out: pool.add(out[0])))
-                output = self._network(**inputs, output_hidden_states=False, return_dict=True)
-        else:
-            if self._network.config.is_encoder_decoder and not self._has_head:
-                output = self._network.get_encoder()(**inputs, output_hidden_states=True, return_dict=True)
-            else:
-                output = self._network(**inputs, output_hidden_states=True, return_dict=True)
-            for states in output.get("encoder_hidden_states") or output["hidden_states"]:
-                pool.add(states)
-        logits = output["logits"].float() if self._has_head else mask.new_empty(len(mask), 0).float()
-        return Features(*pool.result(), logits, mask.sum(1).float())
+            with self.tap(pool.add):
+                output = self.network(**self._inputs(*batch), output_hidden_states=False, return_dict=True)
+            return pool.features(output["logits"] if self._has_head else None)
+        layers, logits = self.every_state(ids, mask, types)
+        for states in layers:
+            pool.add(states)
+        return pool.features(logits)
 
-    def _agrees(self, batch: Tensor, expected: Features) -> bool:
+    def _inputs(self, ids: Tensor, mask: Tensor | None, types: Tensor) -> dict[str, Tensor | None]:
+        return {"input_ids": ids, "attention_mask": mask} | (
+            {"token_type_ids": types} if self._uses_types else {}
+        )
+
+    def agrees(self, batch: Tensor, expected: Features) -> bool:
         try:
             actual = self(batch)
         except (RuntimeError, IndexError, ValueError):
@@ -97,12 +107,19 @@ class PooledPass:
         return all(a.shape == b.shape and (a - b).norm() <= 1e-4 * b.norm() + 1e-6 for a, b in pairs)
 
 
-class _Pool:
-    def __init__(self, mask: Tensor, causal: bool) -> None:
+def layer_states(output: Any) -> Sequence[Tensor]:
+    layers: Sequence[Tensor] = output.get("encoder_hidden_states") or output["hidden_states"]
+    return layers
+
+
+class Pool:
+    """`firsts` (rows,) says which token stands for each text, where that is not token 0."""
+
+    def __init__(self, mask: Tensor, firsts: Tensor | None) -> None:
         self._mask = mask[:, None].float()  # (rows, 1, tokens)
         self._narrow_mask: Tensor | None = None
         self._lengths = mask.sum(1)
-        self._causal = causal
+        self._at = firsts
         self._sums: list[Tensor] = []
         self._firsts: list[Tensor] = []
 
@@ -114,14 +131,16 @@ class _Pool:
             self._sums.append(torch.bmm(self._narrow_mask, states, out_dtype=torch.float32))
         else:
             self._sums.append(torch.bmm(self._mask, states.float()))
-        if self._causal:
-            first = states[torch.arange(len(states), device=states.device), self._lengths - 1]
-        else:
+        if self._at is None:
             first = states[:, 0]
+        else:
+            first = states[torch.arange(len(states), device=states.device), self._at]
         self._firsts.append(first.to(torch.float32, copy=True))  # a view would keep the whole layer alive
 
-    def result(self) -> tuple[Tensor, Tensor]:
-        return torch.cat(self._sums, dim=1) / self._lengths[:, None, None], torch.stack(self._firsts, dim=1)
+    def features(self, logits: Tensor | None) -> Features:
+        mean = torch.cat(self._sums, dim=1) / self._lengths[:, None, None]
+        logits = mean.new_empty(len(mean), 0) if logits is None else logits.float()
+        return Features(mean, torch.stack(self._firsts, dim=1), logits, self._lengths.float())
 
 
 def _find_blocks(network: Any) -> list[nn.Module]:

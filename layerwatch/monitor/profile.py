@@ -16,11 +16,12 @@ from torch import Tensor
 from layerwatch.detectors.accuracy import AccuracyCurve
 from layerwatch.detectors.base import Detector, Features
 from layerwatch.detectors.conformal import Conformal
-from layerwatch.detectors.neighbours import Neighbours
+from layerwatch.detectors.neighbours import NEIGHBOURS, Neighbours
 from layerwatch.detectors.registry import new_detector
 from layerwatch.monitor import profile_folder, profile_models
 from layerwatch.monitor.calibration import Calibration as Calibration
 from layerwatch.monitor.encoder import Encoder
+from layerwatch.monitor.model import Model
 from layerwatch.monitor.verdict import Neighbour, Verdict
 
 EXAMPLE_CHARS = 300  # of each reference text, kept to be shown as a neighbour
@@ -47,6 +48,7 @@ class Fit:
     examples: list[tuple[str, str | None]]  # text and label of each row that `neighbours` holds
     digests: NDArray[np.uint8]  # of all that the detector learned from, which must never calibrate
     counts: dict[str, int]  # rows: fitted, pairs, standardising, blank, repeated, unsampled, tuning; classes
+    label_agreement: tuple[int, int] | None = None  # at int8: texts labelled as at fp32, of those tried
 
 
 _CALIBRATION_SETTINGS = ("false_flag_rate", "held_out", "tolerance", "counts")
@@ -61,6 +63,8 @@ class Profile:
         self.fit = fit
         self.calibration = calibration
         self.conformal = Conformal(calibration.scores, calibration.false_flag_rate, calibration.tolerance)
+        # A GPU finds every row's neighbours, so that it need not wait to hear which rows are flagged.
+        self.explains_all = encoder.device.type != "cpu"
 
     @cached_property
     def id(self) -> str:
@@ -79,7 +83,11 @@ class Profile:
         """One verdict a row."""
         if not len(features):
             return []
-        table = measure(self.encoder, self.fit.detector, features).astype(np.float64)
+        columns = _columns(self.encoder, self.fit.detector, features)
+        width = columns.shape[1]
+        if self.explains_all:
+            columns = torch.cat([columns, self._whereabouts(features)], dim=1)
+        table = columns.cpu().numpy().astype(np.float64)
         p_values = self.conformal.p_values(table[:, 0])
         flagged = p_values <= self.conformal.false_flag_rate
         labels, nothing = self.encoder.labels, [None] * len(table)
@@ -91,24 +99,32 @@ class Profile:
                 flagged.tolist(),
                 [labels[i] for i in table[:, 2].astype(int).tolist()] if labels else nothing,
                 table[:, 1].round(6).tolist() if labels else nothing,
-                table[:, 3:].round(3).tolist(),
+                table[:, 3:width].round(3).tolist(),
             )
         )
         if (rows := np.flatnonzero(flagged)).size:
-            self._explain([verdicts[row] for row in rows], features[torch.from_numpy(rows)])
+            if self.explains_all:
+                found = table[rows, width:]
+            else:
+                found = self._whereabouts(features[torch.from_numpy(rows)]).cpu().double().numpy()
+            self._explain([verdicts[row] for row in rows], found)
         return verdicts
 
-    def _explain(self, verdicts: list[Verdict], features: Features) -> None:
+    def _whereabouts(self, features: Features) -> Tensor:
+        """For each row: its neighbours' similarities, their row numbers, and its small embedding."""
         similarities, rows = self.fit.neighbours.nearest(features)
-        embeddings = self.fit.neighbours.embed(features).tolist()
-        rounded = similarities.nan_to_num().double().round(decimals=4).tolist()
-        for verdict, nearest, close, embedding in zip(
-            verdicts, rows.tolist(), rounded, embeddings, strict=True
+        return torch.cat([similarities.nan_to_num(), rows, self.fit.neighbours.embed(features)], dim=1)
+
+    def _explain(self, verdicts: list[Verdict], whereabouts: NDArray[np.float64]) -> None:
+        similarities = whereabouts[:, :NEIGHBOURS].round(4).tolist()
+        for verdict, close, rest in zip(
+            verdicts, similarities, whereabouts[:, NEIGHBOURS:].astype(int).tolist(), strict=True
         ):
             verdict.neighbours = [
-                Neighbour._make((*self.fit.examples[r], s)) for r, s in zip(nearest, close, strict=True)
+                Neighbour._make((*self.fit.examples[r], s))
+                for r, s in zip(rest[:NEIGHBOURS], close, strict=True)
             ]
-            verdict.embedding = embedding
+            verdict.embedding = rest[NEIGHBOURS:]
 
     def save(self, folder: str | Path) -> None:
         """Write the profile. A reader sees the folder's old profile or this one, never a mix."""
@@ -118,6 +134,7 @@ class Profile:
             **profile_models.describe(encoder),
             "detector": fit.detector_name,
             "reference": fit.counts,
+            **({"label_agreement": fit.label_agreement} if fit.label_agreement else {}),
             "calibration": {k: vars(calibration)[k] for k in _CALIBRATION_SETTINGS},
         }
         parts: dict[str, Any] = {
@@ -136,6 +153,8 @@ class Profile:
                 "accuracy_curve": calibration.accuracy_curve and vars(calibration.accuracy_curve),
             },
         }
+        if encoder.scales:
+            parts["scales.safetensors"] = encoder.scales
         profile_folder.write(Path(folder), settings, parts)
 
     @classmethod
@@ -143,7 +162,7 @@ class Profile:
         cls,
         folder: str | Path,
         *,
-        model: str | Path | None = None,
+        model: str | Path | Model | None = None,
         members: Sequence[str | Path] = (),
         device: str = "auto",
         token_budget: int | None = None,
@@ -151,7 +170,9 @@ class Profile:
         """Read a profile and load its model. `model` and `members` say where any that moved are now."""
         settings, parts = profile_folder.read(Path(folder))
         detector = new_detector(settings["detector"]).restore(parts["detector.safetensors"])
-        encoder = profile_models.load(folder, settings, detector, model, members, device, token_budget)
+        encoder = profile_models.load(
+            folder, settings, detector, model, members, device, token_budget, parts.get("scales.safetensors")
+        )
         fit = Fit(
             settings["detector"],
             detector.to(encoder.device),
@@ -159,6 +180,7 @@ class Profile:
             [(text, label) for text, label in parts["reference.json"]],
             parts["reference.safetensors"]["digests"].numpy(),
             settings["reference"],
+            tuple(settings.get("label_agreement", ())) or None,
         )
         arrays = {name: tensor.numpy() for name, tensor in parts["calibration.safetensors"].items()}
         if (digests := parts["reference.safetensors"].get("calibration")) is not None:
@@ -171,10 +193,14 @@ class Profile:
 
 def measure(encoder: Encoder, detector: Detector, features: Features) -> NDArray[np.float32]:
     """(n, 3 + L): score, confidence, predicted class and layer scores, in one copy from the device."""
+    return _columns(encoder, detector, features).cpu().numpy()
+
+
+def _columns(encoder: Encoder, detector: Detector, features: Features) -> Tensor:
     scores = detector.score(features)
     confidence, predicted = encoder.predict(features)
     columns: list[Tensor] = [finite(scores.total), confidence.nan_to_num(), predicted.float()]
-    return torch.column_stack([*columns, finite(scores.layers)]).cpu().numpy()
+    return torch.column_stack([*columns, finite(scores.layers)])
 
 
 def finite(scores: Tensor) -> Tensor:

@@ -9,7 +9,11 @@ from layerwatch.detectors.base import Detector
 from layerwatch.errors import InputError
 from layerwatch.monitor import profile_folder
 from layerwatch.monitor.encoder import Encoder, Fingerprint
+from layerwatch.monitor.int8.scales import Scales
+from layerwatch.monitor.model import Model
 from layerwatch.monitor.voters import voters_for
+
+_BF16_ROUNDING = 0.05  # of a model's outputs
 
 
 def describe(encoder: Encoder) -> dict[str, Any]:
@@ -24,10 +28,11 @@ def load(
     folder: str | Path,
     settings: dict[str, Any],
     detector: Detector,
-    model: str | Path | None,
+    model: str | Path | Model | None,
     members: Sequence[str | Path],
     device: str,
     token_budget: int | None,
+    scales: Scales | None = None,
 ) -> Encoder:
     """The encoder that was described, with what the detector needs. Refuses a model that differs."""
     fitted_with = settings["model"]
@@ -41,8 +46,10 @@ def load(
         precision=fitted_with["precision"],
         max_tokens=fitted_with["max_tokens"],
         token_budget=token_budget,
+        int8_from=scales or (),
     )
-    _check_same(folder, fitted_with, encoder)
+    is_rounded = isinstance(model, Model) and encoder.precision == "bf16"
+    _check_same(folder, fitted_with, encoder, _BF16_ROUNDING if is_rounded else 1e-3)
     encoder.voters = voters_for(settings["detector"], detector, encoder, members)
     for described, member in zip(stored, encoder.members, strict=True):
         _check_same(folder, described, member)
@@ -63,8 +70,10 @@ def _source(folder: str | Path, described: dict[str, Any], setting: str) -> str:
     return str(described["source"])
 
 
-def _check_same(folder: str | Path, described: dict[str, Any], encoder: Encoder) -> None:
-    if mismatch := Fingerprint(**described["fingerprint"]).mismatch(encoder.fingerprint):
+def _check_same(
+    folder: str | Path, described: dict[str, Any], encoder: Encoder, rounding: float = 1e-3
+) -> None:
+    if mismatch := Fingerprint(**described["fingerprint"]).mismatch(encoder.fingerprint, rounding):
         raise InputError(
             f"The model {encoder.source} is not the one that the profile {folder} was fitted with: "
             f"{mismatch}. Fit a new profile, or use the original model."

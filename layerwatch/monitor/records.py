@@ -21,7 +21,15 @@ _CLOCK_SKEW_MS = 5_000  # a timestamp further ahead than this is wrong, and beco
 
 
 class RecordWriter:
-    def __init__(self, settings: Settings, profile_id: str, baseline: Baseline | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        profile_id: str,
+        baseline: Baseline | None = None,
+        producer: str | None = None,
+    ) -> None:
+        """`producer` names a scorer that is attached to a live model, and so reads no topic."""
+        self._producer = producer
         self._name = settings.name
         self._topics = settings.kafka.topics
         self._max_bytes = settings.kafka.max_record_bytes
@@ -102,6 +110,11 @@ class RecordWriter:
         }
         return Output(self._topics.scores, self._name, orjson.dumps(mark), partition=0)
 
+    def presence(self, now: int, leaving: bool) -> Output:
+        """An attached scorer's progress mark: it has sent all that it was given before `now`."""
+        mark = {**self._heading("progress", 1, now), "idle": [0], "busy": [], "leaving": leaving}
+        return Output(self._topics.scores, self._name, orjson.dumps(mark), partition=0)
+
     def _scores(
         self, run: list[Record], entries: list[dict[str, Any]], partitions: int, now: int
     ) -> Iterator[Output]:
@@ -135,8 +148,9 @@ class RecordWriter:
             "type": kind,
             "monitor": self._name,
             "sent": now,
-            "topic": self._topics.input,
+            "topic": self._producer or self._topics.input,
             "partitions": partitions,
+            **({"producer": self._producer} if self._producer else {}),
         }
 
     def _cut_to_fit(self, record: Callable[[int], dict[str, Any]], length: int) -> bytes:

@@ -14,6 +14,7 @@ from layerwatch.monitor.profile import Profile
 from layerwatch.monitor.records import RecordWriter
 from layerwatch.monitor.settings import Settings
 from layerwatch.monitor.verdict import Verdict
+from layerwatch.monitor.verdict_cache import VerdictCache
 from layerwatch.text import Text
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class Scorer:
         self._profile = profile
         self._transport = transport
         self._health = health
+        self._cache = VerdictCache(self._judge, settings.cache.max_texts)
         self._decode = Decoder(settings.message)
         self._writer = RecordWriter(
             settings, profile.id, Baseline.of(profile.calibration, profile.encoder.labels)
@@ -76,12 +78,13 @@ class Scorer:
         stage, writer = self._metrics.stage, self._writer
         with stage("decode"):
             messages, rejects = self._decode(records)
-        verdicts = self._judge([message.text for message in messages])
+        verdicts, cached = self._cache([message.text for message in messages])
         with stage("settle"):
             reviews = [writer.review(m, v) for m, v in zip(messages, verdicts, strict=True) if v.flagged]
             scores = writer.scores(records, messages, verdicts, self._partition_count(), _now())
             self._transport.settle(records, [*reviews, *map(writer.dead_letter, rejects), *scores])
         self._metrics.count(records, verdicts, rejects, waited)
+        self._metrics.cached.inc(cached)
         self.scored += len(verdicts)
         self.flagged += len(reviews)
         self.dead += len(rejects)

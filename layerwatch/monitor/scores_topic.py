@@ -37,6 +37,7 @@ class Heading(TypedDict):
     sent: Millis
     topic: str
     partitions: Partition
+    producer: NotRequired[Annotated[str, Meta(max_length=64)]]
 
 
 class Scores(Heading):
@@ -55,6 +56,7 @@ class Progress(Heading):
     type: Literal["progress"]
     idle: list[Partition]
     busy: list[Partition]
+    leaving: NotRequired[bool]
 
 
 class _Kind(TypedDict):

@@ -113,6 +113,10 @@ class Batch(Section):
     token_budget: int | None = Field(None, ge=1)
 
 
+class Cache(Section):
+    max_texts: int = Field(10_000, ge=0, le=10_000_000)
+
+
 class WindowSettings(Section):
     seconds: int = Field(60, ge=1, le=31 * 86_400)
     grace_seconds: float = Field(5, ge=0)
@@ -167,6 +171,7 @@ class Settings(Section):
     kafka: Kafka
     message: MessageSettings = MessageSettings()
     batch: Batch = Batch()
+    cache: Cache = Cache()
     window: WindowSettings = WindowSettings()
     drift: DriftSettings = DriftSettings()
     webhook: Webhook = Webhook()

@@ -20,7 +20,7 @@ from layerwatch.text import digest
 log = logging.getLogger(__name__)
 
 # How far batch-mates can move a score, in standard deviations of normal scores.
-_ROUNDING = {"fp32": 1e-3, "bf16": 3e-2}
+_ROUNDING = {"fp32": 1e-3, "bf16": 3e-2, "int8": 1e-3}
 _MIN_LABELLED = 50
 
 

@@ -31,7 +31,7 @@ class Ensemble(Voters):
     """The encoder's own model and its `members`, which may differ in all but their class names."""
 
     def __init__(self, encoder: Encoder, members: Sequence[str | Path]) -> None:
-        device, precision = str(encoder.device), encoder.precision
+        device, precision = str(encoder.device), encoder.precision.replace("int8", "fp32")
         self.members = [
             Encoder(member, device=device, precision=precision, token_budget=encoder.token_budget)
             for member in members
@@ -76,6 +76,8 @@ def voters_for(
         log.warning(
             "The detector %s is made for single-label classifiers, and this one is multi-label.", name
         )
+    if detector.dropout_passes and encoder.precision == "int8":
+        raise InputError(f"The detector {name} needs dropout, which an int8 graph lacks. Use fp32.")
     if detector.dropout_passes:
         return DropoutVoters(encoder, detector.dropout_passes)
     return Ensemble(encoder, members) if members else None

@@ -80,7 +80,7 @@ def test_pairs_are_fitted_and_scored_as_pairs(cli, model, tmp_path):
         ("fit --model {tmp}/absent --data {data} --out {tmp}/p", "absent does not exist"),
         ("fit --model {tmp} --data {data} --out {tmp}/p", "Cannot load the model"),
         ("fit --model {model} --data {data} --out {data}", "not a writable folder"),
-        ("fit --model {model} --data {data} --out {tmp}/p --precision int8", "fp32 or bf16"),
+        ("fit --model {model} --data {data} --out {tmp}/p --precision int4", "fp32 or bf16"),
         ("fit --model {model} --data {data} --out {tmp}/p --label-column y", "no column"),
         ("score --profile {tmp} {data}", "is not a profile"),
         ("score --profile {profile} {tmp}", "Is a directory"),

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from layerwatch import Encoder, InputError
 from layerwatch.monitor.batches import plan_batches
 from layerwatch.monitor.cuda_graphs import round_up
+from layerwatch.monitor.linears import pack_linears
 from layerwatch.text import parts
 from tests.support.models import ARCHITECTURES, FILMS, OTHERS, make_model
 
@@ -117,6 +119,33 @@ def test_running_out_of_memory_halves_the_batch(model, caplog):
     encoder._forward = small_device
     torch.testing.assert_close(encoder.encode(FILMS[:200]).mean, expected.mean, atol=1e-4, rtol=1e-3)
     assert "Out of device memory" in caplog.text
+
+
+def test_pieces_that_are_tokenised_apart_come_back_in_order(model, device):
+    encoder = Encoder(model, device=device, precision="fp32")
+    expected = encoder.encode(FILMS[:50])
+    encoder._pace = replace(encoder._pace, piece=7)
+    torch.testing.assert_close(encoder.encode(FILMS[:50]).mean, expected.mean, atol=1e-4, rtol=1e-3)
+    assert len(encoder.encode([])) == 0
+
+
+def test_packing_is_undone_for_a_network_that_reads_its_layers_weights():
+    network = torch.nn.Sequential(layer := torch.nn.Linear(4, 4))
+    assert not pack_linears(network, lambda: False)
+    assert network[0] is layer
+
+
+@pytest.mark.parametrize(("chosen", "threads"), [("", 1), ("4", 4)])
+def test_threads_keep_to_the_cpu_limit_unless_they_are_chosen(model, monkeypatch, chosen, threads):
+    before = torch.get_num_threads()
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib takes the least of this, affinity and the cgroup
+    monkeypatch.setenv("OMP_NUM_THREADS", chosen)
+    torch.set_num_threads(4)
+    try:
+        Encoder(model, device="cpu")
+        assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
 
 
 @given(st.lists(st.integers(1, 600), max_size=200), st.integers(1, 2000), st.integers(0, 100))

@@ -42,6 +42,22 @@ def test_a_format_1_profile_scores_as_it_did(detector, tmp_path):
         assert (verdict.score, verdict.flagged) == (pytest.approx(score, abs=2e-3), flagged)
 
 
+def test_explaining_every_row_as_on_a_gpu_takes_one_copy_and_changes_no_verdict(profile, monkeypatch):
+    features, copies = profile.encoder.encode(OTHERS), []
+    expected = profile.judge(features)
+    monkeypatch.setattr(profile, "explains_all", True)
+    for name in ("cpu", "tolist", "item"):
+        way = getattr(torch.Tensor, name)
+        monkeypatch.setattr(torch.Tensor, name, lambda tensor, way=way: copies.append(way) or way(tensor))
+    actual = profile.judge(features)
+    assert len(copies) == 1
+    assert {verdict.flagged for verdict in expected} == {True, False}
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert (ours.fields(), ours.layers) == (theirs.fields(), theirs.layers)
+        assert [n.text for n in ours.neighbours] == [n.text for n in theirs.neighbours]
+        assert ours.embedding == pytest.approx(theirs.embedding, abs=1)
+
+
 def edit_config(model, **changes):
     path = model / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))

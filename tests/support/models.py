@@ -97,6 +97,12 @@ def make_model(folder, kind="bert", labels=("negative", "positive"), loader=None
     return folder
 
 
+def load_live(folder, **options):
+    """As a team's serving code would."""
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(folder, **options)
+    return network, transformers.AutoTokenizer.from_pretrained(folder)
+
+
 def make_pinned_model(folder):
     """The model of the stored profile fixtures. It owes nothing to torch's or transformers' randomness."""
     letters = string.ascii_lowercase

@@ -1,0 +1,47 @@
+"""ONNX Runtime, which is imported nowhere else."""
+
+import logging
+import os
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from layerwatch.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_OVERFLOW_PROBE = """
+<ir_version: 10, opset_import: ["": 20]>
+probe (uint8[16, 64] states, int8[64, 64] weights) => (int32[16, 64] sums)
+{ sums = MatMulInteger(states, weights) }
+"""
+
+
+def check_installed() -> None:
+    if not all(map(find_spec, ("onnxruntime", "onnxscript"))):
+        raise InputError("int8 needs ONNX Runtime: pip install 'layerwatch[int8]'")
+
+
+def session(graph: bytes) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, as the runtime loads
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4  # its errors are raised too
+    options.enable_mem_pattern = False  # it would keep a plan for each shape
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+@cache
+def signed_products_overflow() -> bool:
+    """They do on x86 without VNNI. The runtime's own switch for that also slows CPUs that have it."""
+    import onnx.parser
+
+    largest = {"states": np.full((16, 64), 255, np.uint8), "weights": np.full((64, 64), 127, np.int8)}
+    (sums,) = session(onnx.parser.parse_model(_OVERFLOW_PROBE).SerializeToString()).run(None, largest)
+    if overflows := bool((sums != 64 * 255 * 127).any()):
+        log.warning("This CPU has no VNNI instructions, so int8 will be little faster than fp32.")
+    return overflows

@@ -1,0 +1,167 @@
+"""A profile attached to a live model. docs/serving.md is its manual."""
+
+import atexit
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+
+from layerwatch.detectors.base import Features
+from layerwatch.detectors.registry import new_detector
+from layerwatch.errors import InputError
+from layerwatch.monitor import profile_folder
+from layerwatch.monitor.devices import PRECISIONS
+from layerwatch.monitor.inputs import as_rows
+from layerwatch.monitor.model import borrow_model
+from layerwatch.monitor.profile import Profile
+from layerwatch.serving.tap import Capture, Tap
+from layerwatch.serving.watch import Watch
+from layerwatch.text import Text, segment_name
+
+if TYPE_CHECKING:
+    from layerwatch.serving.publisher import Publisher
+
+log = logging.getLogger(__name__)
+
+
+def attach(
+    model: Any, tokenizer: Any, *, profile: str | Path | None = None, config: str | Path | None = None
+) -> "Attachment":
+    """Judge what a transformers model is asked, from its own forward pass.
+
+    With `config`, verdicts are published as that monitor's scorers would, and `profile` defaults to
+    the config's. Call this once the model is on its device, and before it serves.
+    """
+    if config is None:
+        if profile is None:
+            raise InputError("Give a profile's folder as `profile`, or a monitor's config file as `config`.")
+        return Attachment(_load(Path(profile), model, tokenizer))
+    # Here, so that verdicts alone need no Kafka library.
+    from layerwatch.connectors.kafka_cluster import Cluster
+    from layerwatch.monitor.config import load_settings
+    from layerwatch.serving.publisher import Publisher
+
+    settings = load_settings(Path(config))
+    cluster = Cluster(
+        settings.kafka.bootstrap_servers, settings.kafka.options, settings.kafka.max_record_bytes
+    )
+    loaded = _load(Path(profile or settings.profile), model, tokenizer)
+    return Attachment(loaded, partial(Publisher, loaded, settings, cluster))
+
+
+class Attachment:
+    """Safe to use from many threads or tasks at once."""
+
+    def __init__(self, profile: Profile, start_publisher: "Callable[[], Publisher] | None" = None) -> None:
+        self.profile = profile
+        self._start_publisher = start_publisher
+        self._publishers: dict[int, Publisher] = {}  # by process, since a fork leaves threads behind
+        self._lock = Lock()
+        self._warned: set[str] = set()
+        self._tap = Tap(profile.encoder, self._warn)
+        atexit.register(self.close)
+
+    @contextmanager
+    def watch(
+        self, texts: Text | Iterable[Text], segments: str | Sequence[str | None] | None = None
+    ) -> Iterator[Watch]:
+        """Around code that runs the model on `texts`, each once and in that order, in one pass or several.
+
+        A tuple of two strings is one pair. `segments` is one for all the texts, or one for each.
+        No fault in watching is raised here: it is logged, and raised by the watch's `verdicts`.
+        """
+        watch, capture = Watch(self.profile), Capture()
+        token = self._tap.current.set(capture)
+        try:
+            yield watch
+        except BaseException:
+            watch.problem = "the `with` block raised an error"
+            raise
+        finally:
+            self._tap.current.reset(token)
+        try:
+            _fill(watch, capture, texts, segments)
+        except (InputError, TypeError) as error:
+            watch.problem = str(error).rstrip(".")
+        if (publisher := self._publisher()) is None:
+            return
+        if watch.problem:
+            publisher.lose("unread", max(1, len(watch.texts)), watch.problem)
+        elif watch.texts:
+            publisher.submit(watch)
+
+    def close(self, seconds: float = 10.0) -> None:
+        """Take the hooks off the model, and wait that long for Kafka to confirm what is left."""
+        atexit.unregister(self.close)
+        self._tap.close()
+        with self._lock:
+            self._start_publisher = None
+            publisher = self._publishers.pop(os.getpid(), None)
+        if publisher is not None:
+            publisher.close(seconds)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _publisher(self) -> "Publisher | None":
+        with self._lock:
+            if (process := os.getpid()) not in self._publishers and self._start_publisher is not None:
+                self._publishers[process] = self._start_publisher()
+            return self._publishers.get(process)
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning(message)
+
+
+def _fill(
+    watch: Watch, capture: Capture, texts: Text | Iterable[Text], segments: str | Sequence[str | None] | None
+) -> None:
+    rows = sum(map(len, capture.passes))
+    is_one = isinstance(texts, str) or (isinstance(texts, tuple) and len(texts) == 2 and rows == 1)
+    given: Any = [texts] if is_one else texts
+    watch.texts = [row.text for row in as_rows(given)]
+    each = segments if isinstance(segments, list | tuple) else [segments] * len(watch.texts)
+    watch.segments = list(map(segment_name, each))
+    if capture.problem:
+        raise InputError(capture.problem)
+    if rows != len(watch.texts):
+        raise InputError(f"{len(watch.texts)} texts were watched, but the model was called on {rows}")
+    if rows != len(watch.segments):
+        raise InputError(f"there are {rows} texts but {len(watch.segments)} segments")
+    watch.problem, watch.time = None, time.time_ns() // 1_000_000
+    if rows:
+        watch.result = capture.passes[0] if len(capture.passes) == 1 else Features.join(capture.passes)
+
+
+def _load(folder: Path, model: Any, tokenizer: Any) -> Profile:
+    manifest = profile_folder.read_manifest(folder)
+    fitted, detector = manifest["model"], new_detector(manifest["detector"])
+    if not (isinstance(model, torch.nn.Module) and hasattr(model, "base_model")) or hasattr(
+        model, "_orig_mod"
+    ):
+        raise InputError("Attach to the transformers model itself, not to a pipeline or a compiled model.")
+    if model.training:
+        raise InputError("The model is in training mode. Call model.eval() first.")
+    if detector.needs_members or detector.dropout_passes:
+        raise InputError(
+            f"The detector {manifest['detector']} needs further passes, so it cannot be attached."
+        )
+    if model.dtype != PRECISIONS.get(fitted["precision"]):
+        raise InputError(
+            f"The profile {folder} was fitted at {fitted['precision']}, but the model runs at {model.dtype}. "
+            "A threshold holds for one precision: serve at fp32 or bf16, and fit with the same --precision."
+        )
+    live = borrow_model(model, tokenizer, fitted["fingerprint"]["weights"])
+    return Profile.load(folder, model=live, device=str(model.device))

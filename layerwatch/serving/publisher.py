@@ -1,0 +1,125 @@
+"""Judges watched calls in a thread of its own, and writes a scorer's records for them."""
+
+import logging
+import time
+import uuid
+from contextlib import ExitStack
+from threading import Event, Lock, Thread
+
+from prometheus_client import Counter
+
+from layerwatch.connectors.kafka_cluster import Cluster, NewTopicSettings
+from layerwatch.connectors.kafka_outlet import Outlet
+from layerwatch.connectors.prometheus import serve_metrics
+from layerwatch.connectors.transport import Record
+from layerwatch.errors import InputError
+from layerwatch.monitor.decoding import Message
+from layerwatch.monitor.drift.baseline import Baseline
+from layerwatch.monitor.health import Health
+from layerwatch.monitor.metrics import Metrics, ScorerMetrics
+from layerwatch.monitor.profile import Profile
+from layerwatch.monitor.records import RecordWriter
+from layerwatch.monitor.settings import Settings, host_and_port
+from layerwatch.serving.watch import Watch, judge_together
+
+log = logging.getLogger(__name__)
+
+LOSSES = ("unread", "backlog", "failed", "kafka")
+_WAIT_SECONDS = 1.0
+_QUIET_SECONDS = 60.0  # between two reports of one kind of loss
+
+
+class Publisher:
+    """`submit` never waits. What cannot be published is counted and logged."""
+
+    def __init__(self, profile: Profile, settings: Settings, cluster: Cluster) -> None:
+        self._profile = profile
+        self._id, self._sequence = f"attached-{uuid.uuid4().hex[:12]}", 0
+        baseline = Baseline.of(profile.calibration, profile.encoder.labels)
+        self._writer = RecordWriter(settings, profile.id, baseline, self._id)
+        self._batch = settings.batch.max_messages or profile.encoder.chunk // 2
+        self._lock, self._due, self._closing = Lock(), Event(), False
+        self._waiting: list[Watch] = []
+        self._rows = 0
+        self._quiet_until = dict.fromkeys(LOSSES, 0.0)
+
+        metrics, health = Metrics(settings.name), Health()
+        self._metrics = ScorerMetrics(
+            metrics, profile.id, profile.fit.detector_name, profile.calibration.false_flag_rate
+        )
+        losses = metrics.family(Counter, "attached_losses", "Texts or records not published", "cause")
+        self._losses = {cause: losses.labels(settings.name, cause) for cause in LOSSES}
+        self._server = ExitStack()
+        try:
+            checks = {"/healthz": health.not_alive, "/readyz": health.not_ready}
+            address = host_and_port(settings.metrics.listen)
+            self._server.enter_context(serve_metrics(*address, metrics.registry, checks))
+        except InputError as error:
+            log.warning("%s This process publishes without serving metrics.", error)
+
+        topics = settings.kafka.topics
+        self._outlet = Outlet(
+            cluster,
+            {topics.scores: NewTopicSettings(1), topics.review: NewTopicSettings()},
+            lambda count, why: self.lose("kafka", count, why),
+            lambda problem: health.report("publisher", problem),
+        )
+        self._thread = Thread(target=self._run, name="layerwatch", daemon=True)
+        self._thread.start()
+
+    def submit(self, watch: Watch) -> None:
+        with self._lock:
+            if has_room := self._rows < 8 * self._batch:  # each row holds all its features
+                self._waiting.append(watch)
+                self._rows += len(watch.texts)
+        if not has_room:
+            self.lose("backlog", len(watch.texts), "they come faster than they can be judged")
+        if self._rows >= self._batch:
+            self._due.set()
+
+    def lose(self, cause: str, count: int, why: str) -> None:
+        self._losses[cause].inc(count)
+        if time.monotonic() >= self._quiet_until[cause]:
+            self._quiet_until[cause] = time.monotonic() + _QUIET_SECONDS
+            log.error("Some verdicts are not published, because %s.", why)
+
+    def close(self, seconds: float) -> None:
+        self._closing = True
+        self._due.set()
+        self._thread.join()
+        self._outlet.close(seconds)
+        self._server.close()
+
+    def _run(self) -> None:
+        last = False
+        while not last:
+            started = time.perf_counter()
+            self._due.wait(_WAIT_SECONDS)
+            self._due.clear()
+            last, now = self._closing, time.time_ns() // 1_000_000
+            with self._lock:
+                watches, self._waiting, self._rows = self._waiting, [], 0
+            try:
+                self._publish(watches, now, time.perf_counter() - started)
+            except Exception as error:  # such as a full GPU; later calls may fare better
+                self.lose("failed", sum(len(watch.texts) for watch in watches), repr(error))
+            self._outlet.send([self._writer.presence(now, leaving=last)])
+
+    def _publish(self, watches: list[Watch], now: int, waited: float) -> None:
+        if not watches:
+            return
+        with self._metrics.stage("score"):
+            judge_together(self._profile, watches)
+        messages, verdicts = [], []
+        for watch in watches:
+            verdicts += watch.verdicts
+            for text, segment in zip(watch.texts, watch.segments, strict=True):
+                messages.append(
+                    Message(Record(self._id, 0, self._sequence, watch.time, b""), None, text, segment)
+                )
+                self._sequence += 1
+        records, writer = [message.record for message in messages], self._writer
+        with self._metrics.stage("settle"):
+            reviews = [writer.review(m, v) for m, v in zip(messages, verdicts, strict=True) if v.flagged]
+            self._outlet.send([*reviews, *writer.scores(records, messages, verdicts, 1, now)])
+        self._metrics.count(records, verdicts, (), waited)

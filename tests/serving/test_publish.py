@@ -1,0 +1,142 @@
+"""From a live model to the topics of Apache Kafka, and the watcher."""
+
+import json
+import os
+import signal
+import sys
+import urllib.request
+from pathlib import Path
+from threading import Event
+
+import pytest
+import yaml
+
+import layerwatch
+from layerwatch.monitor import scores_topic
+from layerwatch.monitor.records import RecordWriter
+from scripts.local_kafka import free_port
+from tests.support.models import NORMAL, STRANGE, load_live
+from tests.support.services import Endpoints, Topics, eventually, process, running
+from tests.support.streams import START, Stream, Traffic
+
+
+def write(config, folder):
+    (path := folder / f"{free_port()}.yaml").write_text(yaml.safe_dump(config))
+    return path
+
+
+def serve(monitor, network, tokenizer, texts, segment=None):
+    for text in texts:
+        with monitor.watch(text, segment):
+            network(**tokenizer(text, truncation=True, max_length=66, return_tensors="pt"))
+
+
+def test_two_live_models_and_a_scorer_feed_one_watcher(
+    topics, model, profile, profile_folder, tmp_path, caplog
+):
+    config, texts = topics.config(profile_folder), NORMAL[:150] + STRANGE
+    path, lives = write(config, tmp_path), [load_live(model), load_live(model)]
+    with running(topics.config("unused"), profile):
+        topics.send(NORMAL[150:160])
+        with (
+            layerwatch.attach(*lives[0], config=path) as one,
+            layerwatch.attach(*lives[1], config=path) as two,
+        ):
+            serve(one, *lives[0], texts[::2], "one")
+            serve(two, *lives[1], texts[1::2], "two")
+            eventually(lambda: sum(window["scored"] for window in topics.windows()) == len(texts) + 10)
+            assert Endpoints(config).metric("messages_scored_total") == len(texts[::2])
+    assert "without serving metrics" in caplog.text  # the second found the port taken
+    reviews = [r for r in topics.read(".review") if r["id"].startswith("attached-")]
+    flagged = [text for text, v in zip(texts, layerwatch.score(profile, texts), strict=True) if v.flagged]
+    assert sorted(review["text"] for review in reviews) == sorted(flagged)
+    assert len({review["id"] for review in reviews}) == len(flagged)
+    assert {(review["segment"], len(review["neighbours"])) for review in reviews} == {("one", 3), ("two", 3)}
+    assert topics.read(".alerts")[0]["state"] == "opened"
+
+
+def test_serving_goes_on_without_kafka_and_what_is_lost_is_counted(model, profile_folder, tmp_path, caplog):
+    nobody = Topics(f"127.0.0.1:{free_port()}", create=False)
+    config, live = nobody.config(profile_folder, batch={"max_messages": 2}), load_live(model)
+    monitor, metrics = layerwatch.attach(*live, config=write(config, tmp_path)), Endpoints(config)
+    stuck, release, judge = Event(), Event(), monitor.profile.judge
+    monitor.profile.judge = lambda features: stuck.set() or (release.wait(60) and judge(features))
+    serve(monitor, *live, NORMAL[:1])
+    assert stuck.wait(60)
+    serve(monitor, *live, NORMAL[:20])
+    with monitor.watch(NORMAL[:3]):
+        pass
+    release.set()
+    eventually(lambda: metrics.metric("messages_scored_total") == 1 + 16)
+    assert metrics.metric("attached_losses_total") == 4 + 3
+    eventually(lambda: "does not answer" in metrics.get("/readyz")[1])
+    monitor.close(0)
+    for why in ("faster than they can be judged", "3 texts were watched", "did not take them"):
+        assert caplog.text.count(why) == 1
+
+
+def test_the_example_answers_and_publishes_before_it_stops(topics, model, profile_folder, tmp_path):
+    port, log = free_port(), tmp_path / "log"
+    example = Path(__file__).parents[2] / "examples" / "serve.py"
+    command = [
+        sys.executable,
+        example,
+        model,
+        write(topics.config(profile_folder), tmp_path),
+        f"--port={port}",
+    ]
+    with process(command, log) as server:
+        eventually(lambda: "Serving" in log.read_text() or server.poll())
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}", STRANGE[0].encode()) as answer:
+            assert json.load(answer)["ood"] is True
+        server.send_signal(signal.SIGINT)
+        assert server.wait(60) == 0
+    assert [review["text"] for review in topics.read(".review")] == STRANGE[:1]
+
+
+def test_a_forked_worker_publishes_under_its_own_name(topics, model, profile_folder, tmp_path):
+    script = """if True:
+        import os, sys, layerwatch
+        from tests.serving.test_publish import STRANGE, load_live, serve
+        live = load_live(sys.argv[1])
+        monitor = layerwatch.attach(*live, config=sys.argv[2])
+        child = os.fork()
+        serve(monitor, *live, STRANGE[:1])
+        if child:
+            os.waitpid(child, 0)
+    """
+    command = [
+        "env",
+        "OMP_NUM_THREADS=1",
+        f"PYTHONPATH={os.pathsep.join(sys.path)}",
+        sys.executable,
+        "-c",
+        script,
+    ]
+    with process(
+        [*command, model, write(topics.config(profile_folder), tmp_path)], tmp_path / "log"
+    ) as parent:
+        assert parent.wait(120) == 0
+    assert len({review["id"] for review in topics.read(".review")}) == 2
+
+
+@pytest.mark.parametrize("says_goodbye", [True, False])
+def test_windows_wait_for_an_attached_scorer_until_it_leaves_or_falls_silent(says_goodbye):
+    stream = Stream()
+    stays, goes = (RecordWriter(stream.settings, "first", None, name) for name in ("stays", "goes"))
+
+    def windows_after(writer, seconds, leaving=False):
+        stream.ledger.observe(scores_topic.parse(writer.presence(START + 1000 * seconds, leaving).value))
+        stream.ledger.close_windows()
+        return len(stream.ledger.state.notices)
+
+    stream.writer = goes
+    stream.send(Traffic()(10))
+    assert [windows_after(stays, seconds) for seconds in (30, 60, 90)] == [0, 0, 0]
+    stream.restart()
+    if says_goodbye:
+        assert windows_after(goes, 11, leaving=True) == 1
+    else:
+        assert [windows_after(stays, seconds) for seconds in (120, 150)] == [0, 1]
+    state = stream.ledger.state
+    assert (list(state.clock.producers), state.seen, stream.ledger.stalled_partitions) == (["stays"], {}, 0)
