@@ -1,8 +1,10 @@
 """The data and the baseline that the benchmarks share."""
 
 import os
+import re
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -53,3 +55,17 @@ def rate(work, messages: list[str]) -> float:
     start = time.perf_counter()
     work(messages)
     return len(messages) / (time.perf_counter() - start)
+
+
+def peak_memory(process: int) -> int:
+    """Resident bytes, on Linux."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) * 1024
+
+
+def print_table(rows: Iterator[tuple]) -> None:
+    """As Markdown. The first row is the header."""
+    for number, row in enumerate(rows):
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+        if number == 0:
+            print("| --- " * len(row) + "|")
+    print()

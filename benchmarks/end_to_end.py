@@ -1,4 +1,4 @@
-"""The whole job through the real commands, Apache Kafka and Prometheus, beside the baseline.
+"""The whole job through the real commands, Apache Kafka and Prometheus.
 
 python -m benchmarks.end_to_end [--profile DIR]
 
@@ -10,7 +10,6 @@ import json
 import math
 import random
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,7 +18,7 @@ from pathlib import Path
 
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.common import SST2_MODEL, Baseline, data_file, rate, texts
+from benchmarks.common import SST2_MODEL, data_file, texts
 from scripts.local_kafka import LocalKafka, fetch
 from tests.support.services import Topics, eventually, monitor_process, panel_queries, prometheus
 
@@ -33,7 +32,6 @@ BROKEN = [
     b"[" * 100_000,
 ] * 3
 BROKEN += [b"x" * 5_000_000]
-ROUNDS = 3
 
 failures = []
 
@@ -52,13 +50,6 @@ def layerwatch(*arguments: object) -> str:
 def as_file(path: Path, messages: list[str]) -> Path:
     path.write_text("".join(json.dumps({"text": text}) + "\n" for text in messages))
     return path
-
-
-def through_kafka(topics: Topics, monitor, messages: list[str]) -> None:
-    """From the first send until the last message's outputs are confirmed and its offset committed."""
-    expected = monitor.metric("messages_scored_total") + len(messages)
-    topics.send(messages)
-    eventually(lambda: time.sleep(0.2) or monitor.metric("messages_scored_total") == expected, 900)
 
 
 def check_outputs(topics: Topics, server, verdicts: list[dict], normal: set[str]) -> None:
@@ -107,26 +98,6 @@ def check_outputs(topics: Topics, server, verdicts: list[dict], normal: set[str]
         check(math.isclose(shown, truth, rel_tol=1e-6), f"panel {title!r}: {shown:.2%}; counted {truth:.2%}")
 
 
-def check_speed(topics: Topics, monitor, normal: list[str]) -> None:
-    baseline = Baseline(SST2_MODEL)
-    baseline(normal[:64])
-    rounds = [
-        (rate(baseline, normal), rate(lambda messages: through_kafka(topics, monitor, messages), normal))
-        for _ in range(ROUNDS)
-    ]
-    ratios = [ours / base for base, ours in rounds]
-    base, ours = map(statistics.median, zip(*rounds, strict=True))
-    check(
-        statistics.median(ratios) >= 1.5,
-        f"through Kafka {ours:.1f} messages/s, baseline {base:.1f}: {statistics.median(ratios):.2f} times "
-        f"(from {min(ratios):.2f} to {max(ratios):.2f})",
-    )
-    peak = (
-        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{monitor.process.pid}/status").read_text())[1]) * 1024
-    )
-    check(peak < 2e9, f"peak resident memory of the monitor: {peak / 1e9:.2f} GB")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--profile", type=Path, help="keep the profile here, and reuse it if it exists")
@@ -156,7 +127,6 @@ def main() -> None:
                 with prometheus(folder, monitor.address) as server:
                     eventually(lambda: server.values("layerwatch_messages_scored_total") == [0])
                     check_outputs(topics, server, list(map(json.loads, scored.splitlines())), set(normal))
-                check_speed(topics, monitor, normal)
                 monitor.process.terminate()
                 check(
                     monitor.process.wait(60) == 0, f"exit status after SIGTERM: {monitor.process.returncode}"

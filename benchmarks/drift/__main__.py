@@ -1,10 +1,10 @@
 """python -m benchmarks.drift [MEASURE...] prints the tables of docs/drift-quality.md."""
 
 import argparse
-from collections.abc import Iterator
 
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.common import print_table
 from benchmarks.drift import measures, pools
 from benchmarks.drift.speed import speed
 from layerwatch.monitor.settings import DriftSettings
@@ -31,17 +31,11 @@ def main() -> None:
         print(f"## {task.name}\n\n{len(normal):,} normal and {len(new):,} new messages; AUROC {auroc:.3f}.\n")
         for name in options.measures or MEASURES:
             if name == "speed" and task is pools.CLINC:
-                _print(speed(pool, options.messages))
+                print_table(speed(pool, options.messages))
             elif name != "speed" and (name != "groups" or task.withheld):
-                _print(getattr(measures, name)(pool, options.trials, min_ood_share=options.min_ood_share))
-
-
-def _print(rows: Iterator[tuple]) -> None:
-    for number, row in enumerate(rows):
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
-        if number == 0:
-            print("| --- " * len(row) + "|")
-    print()
+                print_table(
+                    getattr(measures, name)(pool, options.trials, min_ood_share=options.min_ood_share)
+                )
 
 
 if __name__ == "__main__":

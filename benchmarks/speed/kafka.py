@@ -1,0 +1,62 @@
+"""`layerwatch run`, scorer and watcher, on Apache Kafka. A message is done when its scores record is read."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+import orjson
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+
+from benchmarks.common import peak_memory
+from tests.support.services import Topics, eventually, monitor_process
+
+_LOAD_SECONDS = 15
+
+
+class ThroughKafka:
+    def __init__(self, address: str, profile: Path, folder: Path) -> None:
+        self._topics, self._stack = Topics(address), ExitStack()
+        config = self._topics.config(profile, kafka={"options": {}}, window={}, cache={"max_texts": 0})
+        self._monitor = self._stack.enter_context(monitor_process(config, folder))
+        eventually(self._monitor.ready, 300)
+        self._scores = self._stack.enter_context(closing(self._topics.cluster.consumer("benchmark")))
+        self._scores.assign([TopicPartition(f"{self._topics.input}.scores", 0, OFFSET_BEGINNING)])
+        self._producer = self._topics.cluster.producer()
+
+    def rate(self, messages: list[str]) -> float:
+        started = time.perf_counter()
+        self._topics.send(messages)
+        self._await(len(messages))
+        return len(messages) / (time.perf_counter() - started)
+
+    def latencies(self, messages: list[str], rate: float) -> list[float]:
+        """With Poisson arrivals at half of `rate`."""
+        count = max(30, round(_LOAD_SECONDS * rate / 2))
+        times = time.monotonic() + np.random.default_rng(0).exponential(2 / rate, count).cumsum()
+        with ThreadPoolExecutor(1) as thread:
+            taken = thread.submit(self._await, count)
+            for at, text in zip(times, islice(cycle(messages), count), strict=True):
+                time.sleep(max(0, at - time.monotonic()))
+                self._producer.produce(self._topics.input, orjson.dumps({"text": text}))
+            self._producer.flush(60)
+            return taken.result()
+
+    def peak_memory(self) -> int:
+        return peak_memory(self._monitor.process.pid)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _await(self, count: int) -> list[float]:
+        taken: list[float] = []
+        while len(taken) < count:
+            assert self._monitor.process.poll() is None, self._monitor.log.read_text()
+            if (record := self._scores.poll(5)) is not None and record.error() is None:
+                now = time.time()
+                taken += [
+                    now - entry["time"] / 1000 for entry in orjson.loads(record.value()).get("messages", ())
+                ]
+        return taken
