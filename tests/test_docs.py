@@ -11,7 +11,8 @@ from layerwatch.detectors.registry import DETECTORS
 from layerwatch.monitor.decoding import CAUSES
 from layerwatch.monitor.metrics import Metrics, ScorerMetrics, WatcherMetrics
 from layerwatch.monitor.windows import Window
-from tests.support.models import CALIBRATION, NORMAL, OTHERS, REFERENCE
+from layerwatch.serving.publisher import LOSSES
+from tests.support.models import CALIBRATION, NORMAL, OTHERS, REFERENCE, STRANGE, load_live
 from tests.support.streams import baseline, one_incident
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -68,6 +69,15 @@ def test_the_evaluation_page_runs_and_lists_the_measures(profile, tmp_path, monk
     given = {*record["known"], *record["ood"][0], *record["confidence"]["classifier"]}
     assert first_cells(page("evaluation")) == given - {"name", "rows", "left_out", "intervals"}
     assert "Reliability diagram" in Path("report.html").read_text(encoding="utf-8")
+
+
+def test_the_serving_page_runs_and_lists_the_losses(topics, model, profile_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("config.yaml").write_text(yaml.safe_dump(topics.config(profile_folder)))
+    names = dict(zip(("model", "tokenizer"), load_live(model), strict=True), texts=STRANGE[:2])
+    exec(re.search(r"```python\n(.*?)```", page("serving"), re.DOTALL)[1], names)
+    assert (names["flags"], len(topics.read(".review"))) == ([True, True], 2)
+    assert first_cells(page("serving").partition("## Failures")[2]) == {"cause", *LOSSES}
 
 
 def test_every_detector_is_documented():

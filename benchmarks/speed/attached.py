@@ -22,12 +22,12 @@ def attached(subject: Subject, rounds: int, kafka: str, folder: Path) -> Iterato
     has_head = layerwatch.Encoder(subject.model, device="cpu").labels
     loader = transformers.AutoModelForSequenceClassification if has_head else transformers.AutoModel
     network, messages = loader.from_pretrained(subject.model), subject.messages("sst2")
-    (config := folder / "attached.yaml").write_text(
-        yaml.safe_dump(Topics(kafka).config(subject.profile("fp32")))
-    )
+    topics, config, watched = Topics(kafka), folder / "attached.yaml", 0
+    config.write_text(yaml.safe_dump(topics.config(subject.profile("fp32"))))
 
     @torch.inference_mode()
     def seconds(batches: list, mode: str) -> float:
+        nonlocal watched
         monitor = None if mode == "plain" else layerwatch.attach(network, tokenizer, config=config)
         started, flags = time.perf_counter(), 0
         for texts, inputs in batches:
@@ -36,6 +36,7 @@ def attached(subject: Subject, rounds: int, kafka: str, folder: Path) -> Iterato
                 continue
             with monitor.watch(texts) as watch:
                 network(**inputs)
+            watched += len(texts)
             if mode == "read":
                 flags += sum(verdict.flagged for verdict in watch.verdicts)
         if monitor is not None:
@@ -49,6 +50,8 @@ def attached(subject: Subject, rounds: int, kafka: str, folder: Path) -> Iterato
         taken = [
             [seconds(batches, mode) for mode in ("publish", "plain", "read")] for _ in range(2 * rounds - 1)
         ]
+        published = sum(len(record.get("messages", ())) for record in topics.read(".scores"))
+        assert published == watched, f"{published} of {watched} texts were published"
         added = ([row[column] / row[1] - 1 for row in taken] for column in (0, 2))
         yield (
             size,

@@ -1,4 +1,4 @@
-"""The `fit` and `score` commands at a usual size and at ten times that."""
+"""The `fit` and `score` commands at a tenth of a usual size, at that size, and at ten times it."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from benchmarks.scoring_cost import many
 
 
 def growth(usual: int, precision: str, folder: Path) -> Iterator[tuple]:
-    yield "command", "rows", "seconds", "ratio", "peak GB"
+    yield "command", "rows", "seconds", "ms for each added row", "peak GB"
     prepared = Prepared(CLINC)
     data, profile = folder / "data.jsonl", folder / "profile"
     calibration = _write(folder / "calibration.jsonl", prepared.rows["calibration"])
@@ -26,12 +26,13 @@ def growth(usual: int, precision: str, folder: Path) -> Iterator[tuple]:
         "score": ["--profile", profile, data],
     }
     for command, arguments in commands.items():
-        first = None
-        for count in (usual, 10 * usual):
+        before = None
+        for count in (usual // 10, usual, 10 * usual):
             _write(data, many(prepared.rows["reference"], count))
             seconds, peak = _run(command, *arguments, "--device", "cpu")
-            first = first or seconds
-            yield command, f"{count:,}", f"{seconds:.0f}", f"{seconds / first:.1f}", f"{peak / 1e9:.2f}"
+            added = f"{1000 * (seconds - before) / (0.9 * count):.2f}" if before else ""
+            before = seconds
+            yield command, f"{count:,}", f"{seconds:.0f}", added, f"{peak / 1e9:.2f}"
 
 
 def _write(path: Path, rows) -> Path:

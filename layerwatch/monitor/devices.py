@@ -18,13 +18,13 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}  # those that torch
 class Pace:
     token_budget: int  # tokens in one forward pass
     slack: int  # padding tokens that cost as much as another pass
-    piece: int  # texts tokenised together. A GPU is at work on one piece while the next is tokenised
     chunk: int  # texts whose features are held together
+    piece: int = 1024  # texts tokenised together. A GPU is at work on one piece while the next is tokenised
 
 
-_CPU = Pace(token_budget=1024, slack=48, piece=512, chunk=512)
-_INT8 = Pace(token_budget=384, slack=0, piece=512, chunk=512)
-_CUDA = Pace(token_budget=32768, slack=1024, piece=1024, chunk=4096)
+_CPU = Pace(token_budget=1024, slack=48, chunk=512)
+_INT8 = Pace(token_budget=384, slack=0, chunk=512)
+_CUDA = Pace(token_budget=32768, slack=1024, chunk=4096)
 
 
 def pick_device(name: str) -> torch.device:

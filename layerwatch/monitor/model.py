@@ -55,17 +55,26 @@ def load_model(name_or_folder: str | Path) -> Model:
     return Model(source, network.eval(), tokenizer, labels, digest, _token_limit(network, tokenizer))
 
 
-def borrow_model(network: Any, tokenizer: Any, expected_digest: str) -> Model:
-    """Weights that have been rounded cannot be compared by hash, and are taken to be those expected."""
+def borrow_model(network: Any, tokenizer: Any, expected_digest: str, expected_bf16: str | None) -> Model:
+    """Rounded weights count as the expected ones if their `bf16_digest` is that expected, or none is."""
     has_head = any(kind.__name__.endswith("ForSequenceClassification") for kind in type(network).__mro__)
-    config, digest = network.config, expected_digest
+    config = network.config
     labels = tuple(str(config.id2label[i]) for i in range(config.num_labels)) if has_head else ()
-    if network.dtype == torch.float32 and (digest := _weights_digest(network, set())) != expected_digest:
-        digest = _weights_digest(
-            network, {n for n, _ in network.named_parameters() if n.startswith("pooler.")}
-        )
+    if network.dtype != torch.float32:
+        digest = expected_digest if expected_bf16 in (None, own := bf16_digest(network)) else own
+    elif (digest := _weights_digest(network, set())) != expected_digest:
+        digest = _weights_digest(network, _pooler(network))
     source, limit = network.name_or_path or type(network).__name__, _token_limit(network, tokenizer)
     return Model(source, network, deepcopy(tokenizer), labels, digest, limit, borrowed=True)
+
+
+def bf16_digest(network: Any) -> str:
+    return _weights_digest(network, _pooler(network), torch.bfloat16)
+
+
+def _pooler(network: Any) -> set[str]:
+    """A plain encoder's, which is never read and may be random."""
+    return {name for name, _ in network.named_parameters() if name.startswith("pooler.")}
 
 
 def _load_network(source: str, config: Any) -> tuple[Any, set[str], bool]:
@@ -91,10 +100,10 @@ def _load_network(source: str, config: Any) -> tuple[Any, set[str], bool]:
     return network, missing, False
 
 
-def _weights_digest(network: Any, random: set[str]) -> str:
+def _weights_digest(network: Any, random: set[str], rounded_to: torch.dtype = torch.float32) -> str:
     """A hash of the values alone, since transformers renames and reorders weights between releases."""
     digests = sorted(
-        hashlib.sha256(weight.detach().cpu().contiguous().numpy()).digest()
+        hashlib.sha256(weight.detach().cpu().to(rounded_to).float().contiguous().numpy()).digest()
         for name, weight in network.named_parameters()
         if name not in random
     )

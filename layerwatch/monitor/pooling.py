@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ class PooledPass:
 
     def __init__(self, network: Any, has_head: bool, uses_types: bool, sample: Tensor) -> None:
         self.network = network
+        self.sample = sample
         self._has_head = has_head
         self._uses_types = uses_types
         self.causal = False
@@ -85,7 +87,8 @@ class PooledPass:
         ids, mask, types = batch
         pool = Pool(mask, mask.sum(1) - 1 if self.causal else None)
         if self._blocks:
-            with self.tap(pool.add):
+            thread = get_ident()  # a borrowed network may be serving in others
+            with self.tap(lambda states: pool.add(states) if get_ident() == thread else None):
                 output = self.network(**self._inputs(*batch), output_hidden_states=False, return_dict=True)
             return pool.features(output["logits"] if self._has_head else None)
         layers, logits = self.every_state(ids, mask, types)

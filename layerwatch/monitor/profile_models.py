@@ -10,7 +10,7 @@ from layerwatch.errors import InputError
 from layerwatch.monitor import profile_folder
 from layerwatch.monitor.encoder import Encoder, Fingerprint
 from layerwatch.monitor.int8.scales import Scales
-from layerwatch.monitor.model import Model
+from layerwatch.monitor.model import Model, bf16_digest
 from layerwatch.monitor.voters import voters_for
 
 _BF16_ROUNDING = 0.05  # of a model's outputs
@@ -18,8 +18,11 @@ _BF16_ROUNDING = 0.05  # of a model's outputs
 
 def describe(encoder: Encoder) -> dict[str, Any]:
     """Their part of a profile's settings."""
+    model = _identity(encoder) | {"precision": encoder.precision, "max_tokens": encoder.max_tokens}
+    if encoder.precision == "bf16":  # a live model has no other weights to be known by
+        model["bf16_weights"] = bf16_digest(encoder.torch_pass.network)
     return {
-        "model": _identity(encoder) | {"precision": encoder.precision, "max_tokens": encoder.max_tokens},
+        "model": model,
         "members": [_identity(member) for member in encoder.members],
     }
 

@@ -3,34 +3,46 @@
 import atexit
 import logging
 import os
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from multiprocessing.util import Finalize
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
-from layerwatch.detectors.base import Features
 from layerwatch.detectors.registry import new_detector
 from layerwatch.errors import InputError
 from layerwatch.monitor import profile_folder
 from layerwatch.monitor.devices import PRECISIONS
-from layerwatch.monitor.inputs import as_rows
 from layerwatch.monitor.model import borrow_model
 from layerwatch.monitor.profile import Profile
-from layerwatch.serving.tap import Capture, Tap
+from layerwatch.serving.tap import Tap
 from layerwatch.serving.watch import Watch
-from layerwatch.text import Text, segment_name
+from layerwatch.text import Text
 
 if TYPE_CHECKING:
     from layerwatch.serving.publisher import Publisher
 
 log = logging.getLogger(__name__)
 
+_MAX_WARNINGS = 20
 
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Once OpenMP has started its threads, a forked child hangs in its first forward pass."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_one_thread()
 def attach(
     model: Any, tokenizer: Any, *, profile: str | Path | None = None, config: str | Path | None = None
 ) -> "Attachment":
@@ -64,45 +76,37 @@ class Attachment:
         self._start_publisher = start_publisher
         self._publishers: dict[int, Publisher] = {}  # by process, since a fork leaves threads behind
         self._lock = Lock()
+        self._is_closed = False
         self._warned: set[str] = set()
         self._tap = Tap(profile.encoder, self._warn)
         atexit.register(self.close)
 
     @contextmanager
     def watch(
-        self, texts: Text | Iterable[Text], segments: str | Sequence[str | None] | None = None
+        self, texts: Text | Iterable[Text], segments: str | Iterable[str | None] | None = None
     ) -> Iterator[Watch]:
         """Around code that runs the model on `texts`, each once and in that order, in one pass or several.
 
         A tuple of two strings is one pair. `segments` is one for all the texts, or one for each.
         No fault in watching is raised here: it is logged, and raised by the watch's `verdicts`.
         """
-        watch, capture = Watch(self.profile), Capture()
-        token = self._tap.current.set(capture)
-        try:
-            yield watch
-        except BaseException:
-            watch.problem = "the `with` block raised an error"
-            raise
-        finally:
-            self._tap.current.reset(token)
-        try:
-            _fill(watch, capture, texts, segments)
-        except (InputError, TypeError) as error:
-            watch.problem = str(error).rstrip(".")
-        if (publisher := self._publisher()) is None:
-            return
-        if watch.problem:
-            publisher.lose("unread", max(1, len(watch.texts)), watch.problem)
-        elif watch.texts:
-            publisher.submit(watch)
+        watch = Watch(self.profile, texts, segments)
+        with self._tap.capture() as capture:
+            try:
+                yield watch
+            finally:
+                try:
+                    watch.end(capture)
+                    self._hand_over(watch)
+                except Exception as error:
+                    self._warn(f"Some verdicts are not published, because of {type(error).__name__}.")
 
     def close(self, seconds: float = 10.0) -> None:
         """Take the hooks off the model, and wait that long for Kafka to confirm what is left."""
         atexit.unregister(self.close)
         self._tap.close()
         with self._lock:
-            self._start_publisher = None
+            self._start_publisher, self._is_closed = None, True
             publisher = self._publishers.pop(os.getpid(), None)
         if publisher is not None:
             publisher.close(seconds)
@@ -113,36 +117,28 @@ class Attachment:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _hand_over(self, watch: Watch) -> None:
+        if self._is_closed:
+            self._warn("Some verdicts are not published, because the monitor has been closed.")
+        elif (publisher := self._publisher()) is None:
+            if watch.problem:
+                self._warn(f"Some texts get no verdicts, because {watch.problem}.")
+        elif watch.problem:
+            publisher.lose("unread", max(1, len(watch.texts)), watch.problem)
+        elif watch.texts:
+            publisher.submit(watch)
+
     def _publisher(self) -> "Publisher | None":
         with self._lock:
             if (process := os.getpid()) not in self._publishers and self._start_publisher is not None:
                 self._publishers[process] = self._start_publisher()
+                Finalize(None, self.close, exitpriority=1)  # multiprocessing's children skip atexit
             return self._publishers.get(process)
 
     def _warn(self, message: str) -> None:
-        if message not in self._warned:
+        if message not in self._warned and len(self._warned) < _MAX_WARNINGS:
             self._warned.add(message)
             log.warning(message)
-
-
-def _fill(
-    watch: Watch, capture: Capture, texts: Text | Iterable[Text], segments: str | Sequence[str | None] | None
-) -> None:
-    rows = sum(map(len, capture.passes))
-    is_one = isinstance(texts, str) or (isinstance(texts, tuple) and len(texts) == 2 and rows == 1)
-    given: Any = [texts] if is_one else texts
-    watch.texts = [row.text for row in as_rows(given)]
-    each = segments if isinstance(segments, list | tuple) else [segments] * len(watch.texts)
-    watch.segments = list(map(segment_name, each))
-    if capture.problem:
-        raise InputError(capture.problem)
-    if rows != len(watch.texts):
-        raise InputError(f"{len(watch.texts)} texts were watched, but the model was called on {rows}")
-    if rows != len(watch.segments):
-        raise InputError(f"there are {rows} texts but {len(watch.segments)} segments")
-    watch.problem, watch.time = None, time.time_ns() // 1_000_000
-    if rows:
-        watch.result = capture.passes[0] if len(capture.passes) == 1 else Features.join(capture.passes)
 
 
 def _load(folder: Path, model: Any, tokenizer: Any) -> Profile:
@@ -163,5 +159,5 @@ def _load(folder: Path, model: Any, tokenizer: Any) -> Profile:
             f"The profile {folder} was fitted at {fitted['precision']}, but the model runs at {model.dtype}. "
             "A threshold holds for one precision: serve at fp32 or bf16, and fit with the same --precision."
         )
-    live = borrow_model(model, tokenizer, fitted["fingerprint"]["weights"])
+    live = borrow_model(model, tokenizer, fitted["fingerprint"]["weights"], fitted.get("bf16_weights"))
     return Profile.load(folder, model=live, device=str(model.device))

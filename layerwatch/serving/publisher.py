@@ -101,9 +101,9 @@ class Publisher:
                 watches, self._waiting, self._rows = self._waiting, [], 0
             try:
                 self._publish(watches, now, time.perf_counter() - started)
+                self._outlet.send([self._writer.presence(now, leaving=last)])
             except Exception as error:  # such as a full GPU; later calls may fare better
                 self.lose("failed", sum(len(watch.texts) for watch in watches), repr(error))
-            self._outlet.send([self._writer.presence(now, leaving=last)])
 
     def _publish(self, watches: list[Watch], now: int, waited: float) -> None:
         if not watches:

@@ -1,10 +1,11 @@
 """Reads the layers of a live model, during the calls that are watched and no others."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ from layerwatch.detectors.base import Features
 from layerwatch.monitor.encoder import Encoder
 from layerwatch.monitor.pooling import Pool, layer_states
 
+_SAME_STATES = 0.02  # a relative difference that bf16 can make
+
 
 @dataclass
 class Capture:
@@ -21,52 +24,104 @@ class Capture:
 
     passes: list[Features] = field(default_factory=list)
     pool: Pool | None = None  # of the pass under way
+    threads: set[int] = field(default_factory=set)
     problem: str | None = None
+    ended: bool = False  # a task that was started in the block still sees it afterwards
 
 
 class Tap:
-    """Its hooks never raise. Each thread or task has a capture of its own, in `current`."""
+    """Its hooks never raise. Each thread or task has a capture of its own."""
 
     def __init__(self, encoder: Encoder, warn: Callable[[str], None]) -> None:
-        self.current: ContextVar[Capture | None] = ContextVar("capture", default=None)
+        self._current: ContextVar[Capture | None] = ContextVar("capture", default=None)
         self._encoder, self._pass, self._warn = encoder, encoder.torch_pass, warn
         network = self._pass.network
+        self._dtype = network.dtype
         self._parameters = list(inspect.signature(network.forward).parameters)
         self._hooks = self._pass.tap(self._guarded(self._take)) if self._pass.hooked else ExitStack()
         before, after = self._guarded(self._begin), self._guarded(self._end)
         self._hooks.enter_context(network.register_forward_pre_hook(before, with_kwargs=True))
         self._hooks.enter_context(network.register_forward_hook(after))
+        self._takes_left_padding = True  # for the length of the trial
+        self._takes_left_padding = self._try_left_padding()
+
+    @contextmanager
+    def capture(self) -> Iterator[Capture]:
+        outer, capture = self._current.get(), Capture()
+        self._current.set(capture)
+        try:
+            yield capture
+        finally:
+            capture.ended = True
+            self._current.set(outer)  # not `reset`, since a generator's block may end in another context
 
     def close(self) -> None:
         self._hooks.close()
 
+    def _try_left_padding(self) -> bool:
+        """Most models count positions from the first column, padding or not."""
+        ids = self._pass.sample[0]
+        padded = torch.cat([torch.full_like(ids, self._pass.network.config.pad_token_id or 0), ids], dim=1)
+        with self.capture() as capture, torch.inference_mode():
+            for mask in (
+                torch.ones_like(ids),
+                torch.cat([torch.zeros_like(ids), torch.ones_like(ids)], dim=1),
+            ):
+                self._pass.network(
+                    input_ids=padded[:, -mask.shape[1] :], attention_mask=mask, return_dict=True
+                )
+        if len(capture.passes) != 2:
+            return False
+        plain, shifted = (features.mean for features in capture.passes)
+        return bool((shifted - plain).norm() <= _SAME_STATES * plain.norm())
+
     def _guarded(self, hook: Callable[..., Any]) -> Callable[..., Any]:
         def guarded(*arguments: Any) -> Any:
-            if (capture := self.current.get()) is None or capture.problem:
+            if (capture := self._current.get()) is None or capture.ended or capture.problem:
                 return None
+            if torch.is_autocast_enabled(device := self._encoder.device.type):
+                self._warn("The model runs under autocast, so the false-flag rate may be off the profile's.")
             try:
-                with torch.no_grad(), torch.autocast(self._encoder.device.type, enabled=False):
+                with torch.no_grad(), torch.autocast(device, enabled=False):
                     return hook(capture, *arguments)
             except Exception as error:  # whatever goes wrong here, the model's caller gets its answer
-                capture.problem = f"its layers could not be read: {error}"
+                capture.problem = capture.problem or f"its layers could not be read: {error}"
                 return None
 
         return guarded
 
     def _begin(self, capture: Capture, network: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        capture.threads.add(get_ident())
+        if len(capture.threads) > 1:
+            raise ValueError("several threads called the model in one block, in no known order")
         if network.training:
             raise ValueError("the model is in training mode")
+        if network.dtype != self._dtype:
+            raise ValueError(f"the model has changed to {network.dtype}")
         given = dict(zip(self._parameters, args, strict=False)) | kwargs
-        if (mask := given.get("attention_mask")) is None:
-            mask = torch.ones_like(given["input_ids"])
+        mask = self._mask(given, network.config)
+        capture.pool = Pool(mask, mask.cumsum(1).argmax(1) if self._pass.causal else mask.argmax(1))
+        if self._pass.hooked:
+            return None
+        if not given.get("return_dict", network.config.return_dict):
+            raise ValueError("this architecture shows them only with return_dict=True")
+        return args, kwargs | {"output_hidden_states": True}
+
+    def _mask(self, given: Mapping[str, Any], config: Any) -> Tensor:
+        """Refuses padding that changes what the model sees, since the flags would then be wrong."""
+        mask: Tensor | None = given.get("attention_mask")
+        if mask is None:
+            ids, pad = given["input_ids"], config.pad_token_id
+            if pad not in (None, getattr(config, "eos_token_id", None)) and (ids[:, [0, -1]] == pad).any():
+                raise ValueError("the texts are padded, but there is no attention_mask")
+            mask = torch.ones_like(ids)
+        if not self._takes_left_padding and given.get("position_ids") is None and not mask[:, 0].all():
+            raise ValueError("padding on the left moves this model's positions; pad on the right")
         if mask.shape[1] > (limit := self._encoder.max_tokens) and mask.sum(1).max() > limit:
             self._warn(
                 f"The model gets texts of over {limit} tokens, where the profile was fitted on cut ones."
             )
-        # Padding may be on either side.
-        ends = mask.long().cumsum(1).argmax(1) if self._pass.causal else mask.long().argmax(1)
-        capture.pool = Pool(mask, ends)
-        return None if self._pass.hooked else (args, kwargs | {"output_hidden_states": True})
+        return mask.long()
 
     def _take(self, capture: Capture, states: Tensor) -> None:
         if capture.pool is not None:

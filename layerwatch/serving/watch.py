@@ -1,35 +1,69 @@
 """One watched call of a live model."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 
 from layerwatch.detectors.base import Features
 from layerwatch.errors import InputError
+from layerwatch.monitor.inputs import as_rows
 from layerwatch.monitor.profile import Profile
 from layerwatch.monitor.verdict import Verdict
-from layerwatch.text import Text
+from layerwatch.serving.tap import Capture
+from layerwatch.text import Text, segment_name
 
 
 class Watch:
     """Its texts are judged when `verdicts` is first read, or else later, together with other calls'."""
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, texts: Any, segments: Any) -> None:
+        """Takes copies, since the caller may reuse its lists."""
         self._profile = profile
+        self._is_tuple = isinstance(texts, tuple)
         self.time = 0  # ms, at the end of its block
-        self.texts: Sequence[Text] = ()
-        self.segments: Sequence[str | None] = ()
-        self.problem: str | None = "the `with` block has not ended"
+        self.texts: list[Text] = []
+        self.segments: list[str | None] = []
+        self.problem: str | None = None
         self.result: Features | list[Verdict] = []
+        try:
+            self.texts = [row.text for row in as_rows([texts] if isinstance(texts, str) else texts)]
+            is_many = isinstance(segments, Iterable) and not isinstance(segments, str | bytes)
+            each = segments if is_many else [segments] * len(self.texts)
+            self.segments = [segment_name(s.item() if isinstance(s, np.generic) else s) for s in each]
+        except Exception as error:  # from the caller's own iterable, perhaps
+            self.problem = f"the texts could not be read: {str(error).rstrip('.')}"
 
     @property
     def verdicts(self) -> list[Verdict]:
         """One for each text, in order."""
-        if self.problem:
-            raise InputError(f"There are no verdicts, because {self.problem}.")
+        if self.problem or not self.time:
+            raise InputError(f"There are no verdicts, because {self.problem or 'the block has not ended'}.")
         judge_together(self._profile, [self])
         assert isinstance(self.result, list)
-        return self.result
+        return self.result.copy()
+
+    def end(self, capture: Capture) -> None:
+        passes, capture.passes = capture.passes, []
+        rows, self.time = sum(map(len, passes)), time.time_ns() // 1_000_000
+        match self.texts:
+            case [str(text), str(pair)] if self._is_tuple and rows == 1:
+                self.texts, self.segments = [(text, pair)], self.segments[:1]
+        self.problem = self.problem or capture.problem or self._mismatch(rows)
+        if rows and not self.problem:
+            self.result = passes[0] if len(passes) == 1 else Features.join(passes)
+
+    def _mismatch(self, rows: int) -> str | None:
+        if rows != len(self.texts):
+            hint = "" if rows else " (call model(...), not forward, and in the thread of the block)"
+            return f"{len(self.texts)} texts were watched, but the model was called on {rows}{hint}"
+        return (
+            None
+            if rows == len(self.segments)
+            else f"there are {rows} texts but {len(self.segments)} segments"
+        )
 
 
 def judge_together(profile: Profile, watches: Sequence[Watch]) -> None:

@@ -1,7 +1,10 @@
 """Verdicts from a live model's own forward pass."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -39,15 +42,19 @@ def test_verdicts_are_those_of_score_from_one_pass_that_is_left_unchanged(kind, 
     assert not network._forward_pre_hooks
 
 
-def test_a_decoder_may_pad_on_the_left(tmp_path):
+def test_a_decoder_may_pad_on_the_left_if_it_gives_positions(tmp_path):
     folder = make_model(tmp_path / "model", "gpt2")
     (profile := layerwatch.fit(folder, REFERENCE[:200], device="cpu")).save(tmp_path / "profile")
     network, tokenizer = load_live(folder)
     inputs = tokenizer(TEXTS, padding=True, padding_side="left", return_tensors="pt")
     positions = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)
-    with layerwatch.attach(network, tokenizer, profile=tmp_path / "profile").watch(TEXTS) as watch:
+    monitor = layerwatch.attach(network, tokenizer, profile=tmp_path / "profile")
+    with monitor.watch(TEXTS) as watch:
         network(**inputs, position_ids=positions)
     assert_alike(watch.verdicts, layerwatch.score(profile, TEXTS))
+    with monitor.watch(TEXTS) as watch:
+        network(**inputs)
+    assert "pad on the right" in watch.problem
 
 
 @pytest.fixture
@@ -96,6 +103,16 @@ def test_a_fault_in_watching_spares_the_answer_and_is_raised_by_the_verdicts(liv
         (TEXTS[:2], ["x"], lambda: network(**inputs), "2 texts but 1 segments"),
         ([7, 8], None, lambda: network(**inputs), "must be a string"),
         (TEXTS[:2], None, lambda: network(inputs_embeds=torch.ones(2, 3, 32)), "could not be read"),
+        (({}[key] for key in "ab"), None, lambda: network(**inputs), "texts could not be read"),
+        (TEXTS[:2], None, lambda: network(inputs["input_ids"]), "no attention_mask"),
+        (TEXTS[:2], None, lambda: network.forward(**inputs), "not forward"),
+        (
+            TEXTS[:2],
+            None,
+            lambda: network(**inputs) and asyncio.run(asyncio.to_thread(network, **inputs)),
+            "threads",
+        ),
+        (TEXTS[:2], None, lambda: network.bfloat16()(**inputs), "changed to torch.bfloat16"),
         (TEXTS[:2], None, lambda: network.train()(**inputs), "training mode"),
     ):
         with monitor.watch(texts, segments) as watch:
@@ -106,7 +123,20 @@ def test_a_fault_in_watching_spares_the_answer_and_is_raised_by_the_verdicts(liv
         _ = 1 / 0
 
 
-def test_a_bf16_model_is_told_from_another_by_its_output(model, tmp_path):
+def test_what_the_caller_does_next_changes_no_watch(live):
+    monitor, network, encode, _ = live
+    texts = TEXTS[:2]
+    block = monitor.watch(texts, np.array([7, 8]))
+    watch = (inside := copy_context()).run(block.__enter__)
+    inside.run(network, **encode(texts))
+    texts.clear()
+    block.__exit__(None, None, None)  # in another context, as a streamed response may
+    inside.run(network, **encode(TEXTS))  # a task that outlives the block
+    watch.verdicts.clear()
+    assert (watch.texts, watch.segments, len(watch.verdicts)) == (TEXTS[:2], ["7", "8"], 2)
+
+
+def test_a_bf16_model_is_told_from_one_with_another_head(model, tmp_path):
     profile = layerwatch.fit(model, REFERENCE[:200], precision="bf16", device="cpu")
     profile.save(tmp_path / "profile")
     network, tokenizer = load_live(model, dtype=torch.bfloat16)
@@ -115,9 +145,9 @@ def test_a_bf16_model_is_told_from_another_by_its_output(model, tmp_path):
         network(**tokenizer(STRANGE[0], return_tensors="pt"))
     assert_alike(watch.verdicts, layerwatch.score(profile, STRANGE[:1]), 0.05)
     assert monitor.profile.id == profile.id
-    other = load_live(make_model(tmp_path / "other", seed=1), dtype=torch.bfloat16)
-    with pytest.raises(InputError, match="is not the one"):
-        layerwatch.attach(*other, profile=tmp_path / "profile")
+    network.classifier.weight.data.neg_()
+    with pytest.raises(InputError, match="its weights differ"):
+        layerwatch.attach(network, tokenizer, profile=tmp_path / "profile")
 
 
 def test_a_model_that_the_profile_does_not_suit_is_refused(model, profile_folder, fit_any, tmp_path):

@@ -96,18 +96,19 @@ def test_the_example_answers_and_publishes_before_it_stops(topics, model, profil
 
 def test_a_forked_worker_publishes_under_its_own_name(topics, model, profile_folder, tmp_path):
     script = """if True:
-        import os, sys, layerwatch
+        import multiprocessing, sys, layerwatch
         from tests.serving.test_publish import STRANGE, load_live, serve
         live = load_live(sys.argv[1])
         monitor = layerwatch.attach(*live, config=sys.argv[2])
-        child = os.fork()
+        fork = multiprocessing.get_context("fork")
+        child = fork.Process(target=serve, args=(monitor, *live, STRANGE[:1]), daemon=True)
+        child.start()
         serve(monitor, *live, STRANGE[:1])
-        if child:
-            os.waitpid(child, 0)
+        child.join(60)
     """
     command = [
         "env",
-        "OMP_NUM_THREADS=1",
+        "OMP_NUM_THREADS=2",
         f"PYTHONPATH={os.pathsep.join(sys.path)}",
         sys.executable,
         "-c",

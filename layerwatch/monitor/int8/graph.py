@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from layerwatch.detectors.base import Features
-from layerwatch.monitor.int8 import operators, runtime
+from layerwatch.monitor.int8 import runtime
 from layerwatch.monitor.int8.scales import Scales
 from layerwatch.monitor.pooling import PooledPass
 
@@ -30,6 +30,8 @@ class Int8Pass:
 
     def __init__(self, exact: PooledPass, scales: Scales, samples: Sequence[Tensor]) -> None:
         """Raises whatever the exporter or the runtime does, for a network that they cannot take."""
+        from layerwatch.monitor.int8 import operators  # slow to import
+
         expected = [exact(sample).mean for sample in samples]
         if not operators.install(exact.network, scales, runtime.signed_products_overflow()):
             raise ValueError("it has no linear layers of the usual kind")
@@ -79,7 +81,7 @@ def _export(exact: PooledPass, sample: Tensor) -> bytes:
             (ids.clone(), types.clone()),
             input_names=["ids", "types"],
             dynamic_shapes=(any_size, any_size),
-            opset_version=operators.OPSET,
+            opset_version=runtime.OPSET,
             verbose=False,
         )
     assert program is not None

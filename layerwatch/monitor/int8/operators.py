@@ -9,10 +9,10 @@ from torch.onnx.ops import symbolic
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import bidirectional_mask_function, sdpa_mask
 
+from layerwatch.monitor.int8.runtime import OPSET
 from layerwatch.monitor.int8.scales import Scales, layer_key
 from layerwatch.monitor.linears import replace_linears
 
-OPSET = 20
 _ATTENTION = "layerwatch_onnx"
 
 

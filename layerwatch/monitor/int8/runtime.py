@@ -12,6 +12,7 @@ from layerwatch.errors import InputError
 
 log = logging.getLogger(__name__)
 
+OPSET = 20
 _OVERFLOW_PROBE = """
 <ir_version: 10, opset_import: ["": 20]>
 probe (uint8[16, 64] states, int8[64, 64] weights) => (int32[16, 64] sums)
