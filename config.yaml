@@ -35,7 +35,7 @@ message:
 batch:                        # a batch ends at the first of these three limits
   max_messages:               # by default 256 on a CPU and 2048 on CUDA
   max_bytes:                  # by default 256 KiB on a CPU and 8 MiB on CUDA
-  max_wait_ms: 50             # counted from its first message
+  max_wait_ms: 50             # from its first message, or from the last batch if that message came meanwhile
   token_budget:               # tokens in one forward pass; by default 1024 on a CPU, 384 at int8, 32768 on CUDA
 
 cache:

@@ -1,19 +1,21 @@
 """What attaching a profile adds to a live model's forward passes, publishing included."""
 
-import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import torch
 import transformers
 import yaml
 
 import layerwatch
 from benchmarks.speed.subjects import Subject
+from layerwatch.serving.watch import judge_together
 from tests.support.services import Topics
 
-_PASSES = {1: 100, 32: 4}  # in a round, by batch size
+_PASSES = {1: 24, 32: 1}  # in a turn, by batch size. Turns are short, since a machine's speed wanders
+_TURNS = 5  # in a round
 
 
 def attached(subject: Subject, rounds: int, kafka: str, folder: Path) -> Iterator[tuple]:
@@ -22,42 +24,37 @@ def attached(subject: Subject, rounds: int, kafka: str, folder: Path) -> Iterato
     has_head = layerwatch.Encoder(subject.model, device="cpu").labels
     loader = transformers.AutoModelForSequenceClassification if has_head else transformers.AutoModel
     network, messages = loader.from_pretrained(subject.model), subject.messages("sst2")
-    topics, config, watched = Topics(kafka), folder / "attached.yaml", 0
+    topics, config, watched = Topics(kafka), folder / "attached.yaml", []
     config.write_text(yaml.safe_dump(topics.config(subject.profile("fp32"))))
 
     @torch.inference_mode()
     def seconds(batches: list, mode: str) -> float:
-        nonlocal watched
-        monitor = None if mode == "plain" else layerwatch.attach(network, tokenizer, config=config)
-        started, flags = time.perf_counter(), 0
+        started, watches = time.perf_counter(), []
         for texts, inputs in batches:
-            if monitor is None:
+            if mode == "plain":
                 network(**inputs)
                 continue
             with monitor.watch(texts) as watch:
                 network(**inputs)
-            watched += len(texts)
-            if mode == "read":
-                flags += sum(verdict.flagged for verdict in watch.verdicts)
-        if monitor is not None:
-            monitor.close()  # until Kafka has confirmed all
+            watches.append(watch)
+            watched.extend(watch.verdicts if mode == "read" else texts)
+        judge_together(monitor.profile, watches)  # what is left, lest the next turn pay for it
         return time.perf_counter() - started
 
-    for size, passes in _PASSES.items():
-        chunks = [messages[start : start + size] for start in range(0, size * passes, size)]
-        batches = [(texts, tokenizer(texts, padding=True, return_tensors="pt")) for texts in chunks]
-        seconds(batches[:2], "read")
-        taken = [
-            [seconds(batches, mode) for mode in ("publish", "plain", "read")] for _ in range(2 * rounds - 1)
-        ]
-        published = sum(len(record.get("messages", ())) for record in topics.read(".scores"))
-        assert published == watched, f"{published} of {watched} texts were published"
-        added = ([row[column] / row[1] - 1 for row in taken] for column in (0, 2))
-        yield (
-            size,
-            f"{1000 * statistics.median(row[1] for row in taken) / passes:,.0f}",
-            *(
-                f"{statistics.median(shares):.1%} ({min(shares):.1%} to {max(shares):.1%})"
-                for shares in added
-            ),
-        )
+    with layerwatch.attach(network, tokenizer, config=config) as monitor:
+        for size, passes in _PASSES.items():
+            chunks = [messages[start : start + size] for start in range(0, size * passes, size)]
+            batches = [(texts, tokenizer(texts, padding=True, return_tensors="pt")) for texts in chunks]
+            modes = ("publish", "plain", "read")
+            _warm_up, *turns = (
+                [seconds(batches, mode) for mode in modes] for _ in range(1 + _TURNS * rounds)
+            )
+            publish, plain, read = np.transpose(turns)
+            added = (np.quantile(own / plain - 1, [0.5, 0.25, 0.75]) for own in (publish, read))
+            yield (
+                size,
+                f"{1000 * np.median(plain) / passes:,.0f}",
+                *("{:.1%} ({:.1%} to {:.1%})".format(*a) for a in added),
+            )
+    published = sum(len(record.get("messages", ())) for record in topics.read(".scores"))
+    assert published == len(watched), f"{published} of {len(watched)} texts were published"

@@ -15,6 +15,7 @@ from layerwatch.errors import ServiceError
 log = logging.getLogger(__name__)
 
 _IDLE_POLL_SECONDS = 0.2  # a longer poll would delay a stop
+_AT_ONCE = 0.002  # seconds
 _SLOW_SECONDS = 5.0  # outputs unconfirmed for this long are a problem worth reporting
 _DRAIN_SECONDS = 10.0  # how long a stop waits for them
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
@@ -38,6 +39,7 @@ class KafkaTransport:
         self._partitions = 0
         self._expired = 0
         self._batch: list[Record] = []
+        self._polled = time.monotonic()
         self._next: dict[int, int | None] = {}  # of each owned partition: the offset after the last read
         self._owed: dict[int, int] = {}  # offsets to commit that no record of a batch stands for
         self._uncommitted: dict[int, set[int]] = {}  # hashes of the last records whose commit failed
@@ -55,7 +57,7 @@ class KafkaTransport:
         # One message a call: rebalance callbacks then fire between messages, never among some
         # that the client has collected and we have not seen.
         batch = self._batch = []
-        size, deadline = 0, time.monotonic() + _IDLE_POLL_SECONDS
+        size, deadline = 0, (started := time.monotonic()) + _IDLE_POLL_SECONDS
         while len(batch) < batching.max_messages and size < batching.max_bytes:
             left = deadline - time.monotonic()
             message = self._consumer.poll(min(max(left, 0), _IDLE_POLL_SECONDS))
@@ -64,10 +66,12 @@ class KafkaTransport:
                     break
             elif (record := self._accept(message)) is not None:
                 if not batch:
-                    deadline = time.monotonic() + batching.max_wait
+                    # A message that was there at once has been waiting since the last poll, at the most.
+                    now = time.monotonic()
+                    deadline = (self._polled if now - started < _AT_ONCE else now) + batching.max_wait
                 batch.append(record)
                 size += len(record.value or b"")
-        self._batch = []
+        self._batch, self._polled = [], time.monotonic()
         if self._outage:
             self._check_outage()
         elif self._joined:

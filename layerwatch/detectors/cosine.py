@@ -8,6 +8,7 @@ from torch.nn.functional import normalize
 
 from layerwatch.detectors.base import Aggregator, LayerScore
 from layerwatch.detectors.per_class import class_traces
+from layerwatch.detectors.products import dot_products
 
 
 class Cosine(LayerScore):
@@ -26,7 +27,7 @@ class Cosine(LayerScore):
         # With one class there is nothing to split, and no need to wait for a GPU to tell the counts.
         counts = self.counts.tolist() if len(self.counts) > 1 else self.bank.shape[1]
         nearest = [
-            torch.stack([part.amax(1) for part in (layer @ bank.T).split(counts, dim=1)], dim=1)
+            torch.stack([part.amax(1) for part in dot_products(layer, bank).split(counts, dim=1)], dim=1)
             for layer, bank in zip(normalize(states, dim=2).unbind(1), self.bank, strict=True)
         ]
         return 1 - torch.stack(nearest, dim=1)

@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 
 from layerwatch.detectors.base import Aggregator, LayerScore
 from layerwatch.detectors.per_class import class_traces
+from layerwatch.detectors.products import dot_products
 from layerwatch.detectors.standardise import Standardiser
 
 
@@ -87,7 +88,10 @@ class Mahalanobis(LayerScore):
         """(n, L, d) -> (L, n, d)"""
         # Centring comes first: early states are nearly constant, and their differences would
         # cancel to zero in float32.
-        return (self._prepare(states) - self.centre).transpose(0, 1) @ self.whitener
+        centred = (self._prepare(states) - self.centre).transpose(0, 1)
+        if not centred.is_cpu:
+            return centred @ self.whitener
+        return torch.stack(list(map(dot_products, centred, self.whitener.mT)))
 
     def distances(self, white: Tensor) -> Tensor:
         """(L, n, d) -> (n, L, C)"""

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from layerwatch.detectors.base import Features, Learner
+from layerwatch.detectors.products import dot_products
 
 NEIGHBOURS = 3
 EMBEDDING_WIDTH = 64
@@ -29,7 +30,7 @@ class Neighbours(Learner):
 
     def nearest(self, features: Features) -> tuple[Tensor, Tensor]:
         """Similarities and row numbers, each (n, NEIGHBOURS), nearest first."""
-        similarities, rows = (_direction(features) @ self.bank.T).topk(NEIGHBOURS, dim=1)
+        similarities, rows = dot_products(_direction(features), self.bank).topk(NEIGHBOURS, dim=1)
         return similarities, rows
 
     def embed(self, features: Features) -> Tensor:

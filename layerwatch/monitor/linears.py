@@ -1,10 +1,11 @@
 """Faster linear layers for a CPU, where they are nine tenths of a forward pass."""
 
-import platform
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+
+from layerwatch.detectors.products import HAS_ONEDNN
 
 _USUAL_TOKENS = 256  # a hint for the layout; any number works
 
@@ -37,9 +38,7 @@ class _Packed(nn.Module):
 
 def pack_linears(network: nn.Module, still_agrees: Callable[[], bool]) -> bool:
     """For float32 on x86. Undone, and False, for a network that reaches into its layers' weights."""
-    if platform.machine().lower() not in ("x86_64", "amd64") or not hasattr(
-        torch.ops.mkldnn, "_linear_pointwise"
-    ):
+    if not HAS_ONEDNN:
         return False
     replaced = replace_linears(network, _Packed)
     if not (agrees := still_agrees()):

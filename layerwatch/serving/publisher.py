@@ -6,6 +6,7 @@ import uuid
 from contextlib import ExitStack
 from threading import Event, Lock, Thread
 
+import torch
 from prometheus_client import Counter
 
 from layerwatch.connectors.kafka_cluster import Cluster, NewTopicSettings
@@ -91,6 +92,7 @@ class Publisher:
         self._server.close()
 
     def _run(self) -> None:
+        _keep_to_one_thread()
         last = False
         while not last:
             started = time.perf_counter()
@@ -123,3 +125,12 @@ class Publisher:
             reviews = [writer.review(m, v) for m, v in zip(messages, verdicts, strict=True) if v.flagged]
             self._outlet.send([*reviews, *writer.scores(records, messages, verdicts, 1, now)])
         self._metrics.count(records, verdicts, (), waited)
+
+
+def _keep_to_one_thread() -> None:
+    """A second OpenMP pool would make the model's own sleep between operations, and so slow its passes."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1)
+    # That also became the default of threads yet to start. Setting it back in another leaves this one at 1.
+    (other := Thread(target=torch.set_num_threads, args=(usual,))).start()
+    other.join()
