@@ -175,7 +175,7 @@ def test_an_unwritable_review_topic_stops_it_with_nothing_committed(topics, prof
 
 
 def test_lists_are_encoded_a_chunk_at_a_time(topics, profile, monkeypatch):
-    topics.send([json.dumps(["ok"] * 200).encode()] * 10, partition=0)
+    topics.send([json.dumps([f"{n} {i}" for i in range(200)]).encode() for n in range(10)], partition=0)
     sizes, encode = [], profile.encoder.encode
     monkeypatch.setattr(profile.encoder, "encode", lambda texts: sizes.append(len(texts)) or encode(texts))
     drain(topics.config("unused"), profile)
