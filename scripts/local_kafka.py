@@ -5,6 +5,7 @@ python -m scripts.local_kafka [--port 9092] [--data DIR] [--fetch-only]
 
 import argparse
 import base64
+import fcntl
 import hashlib
 import os
 import re
@@ -43,13 +44,15 @@ def _jars() -> Path:
 
 def fetch() -> Path:
     jars = _jars()
-    if not jars.is_dir():
-        print("Fetching Apache Kafka through Maven...", file=sys.stderr)
-        CACHE.mkdir(parents=True, exist_ok=True)
-        partial = Path(tempfile.mkdtemp(dir=CACHE))
-        goal = ["dependency:copy-dependencies", f"-DoutputDirectory={partial}"]
-        subprocess.run(["mvn", "--batch-mode", "--quiet", "--file", POM, *goal], check=True)
-        partial.rename(jars)
+    with POM.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # test processes ask at the same time
+        if not jars.is_dir():
+            print("Fetching Apache Kafka through Maven...", file=sys.stderr)
+            CACHE.mkdir(parents=True, exist_ok=True)
+            partial = Path(tempfile.mkdtemp(dir=CACHE))
+            goal = ["dependency:copy-dependencies", f"-DoutputDirectory={partial}"]
+            subprocess.run(["mvn", "--batch-mode", "--quiet", "--file", POM, *goal], check=True)
+            partial.rename(jars)
     return jars
 
 
@@ -124,6 +127,7 @@ class LocalKafka:
             "controller.listener.names": "CONTROLLER",
             "log.dirs": (self.folder / "data").as_posix(),
             "num.partitions": 3,
+            "log.retention.ms": -1,  # it goes by messages' own times, and would sweep away old test traffic
             "offsets.topic.num.partitions": 1,
             "offsets.topic.replication.factor": 1,
             "transaction.state.log.num.partitions": 1,

@@ -19,6 +19,15 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def four_threads():
+    """`make test` gives each process one."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(4)
+    yield
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
     return make_model(tmp_path_factory.mktemp("model"))

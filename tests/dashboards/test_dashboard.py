@@ -71,14 +71,15 @@ def test_prometheus_has_data_for_every_panel_and_the_rate_that_was_counted(topic
     config = topics.config("unused")
     with prometheus(tmp_path, config["metrics"]["listen"]) as server, running(config, profile):
         eventually(lambda: server.values("layerwatch_messages_scored_total") == [0])
-        topics.send([*NORMAL, *OTHERS, b"{"], timestamp=int(time.time() * 1000))
+        eventually(lambda: server.values(panel_queries()["Drift"][0]) == [0])
+        topics.send([*NORMAL, *OTHERS, b"{"], partition=0, timestamp=int(time.time() * 1000))
         count = len(NORMAL) + len(OTHERS)
         eventually(lambda: server.values("layerwatch_window_scored") == [count])
         assert server.empty_panels() == []
         rate, queries = len(topics.raw(".review")) / count, panel_queries()
         assert server.values(queries["OOD rate, 5 min"][0]) == [pytest.approx(rate)]
         assert server.values(queries["OOD rate by window"][0]) == [pytest.approx(rate)]
-        assert [server.values(queries[title][0]) for title in ("Watcher", "Drift")] == [[1], [0]]
+        assert [server.values(queries[title][0]) for title in ("Watcher", "Drift")] == [[1], [1]]
         assert server.values(queries["Estimated accuracy"][0]) == [
             topics.windows()[0]["accuracy"]["estimate"]
         ]

@@ -136,16 +136,12 @@ def test_packing_is_undone_for_a_network_that_reads_its_layers_weights():
 
 
 @pytest.mark.parametrize(("chosen", "threads"), [("", 1), ("4", 4)])
+@pytest.mark.usefixtures("four_threads")
 def test_threads_keep_to_the_cpu_limit_unless_they_are_chosen(model, monkeypatch, chosen, threads):
-    before = torch.get_num_threads()
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib takes the least of this, affinity and the cgroup
     monkeypatch.setenv("OMP_NUM_THREADS", chosen)
-    torch.set_num_threads(4)
-    try:
-        Encoder(model, device="cpu")
-        assert torch.get_num_threads() == threads
-    finally:
-        torch.set_num_threads(before)
+    Encoder(model, device="cpu")
+    assert torch.get_num_threads() == threads
 
 
 @given(st.lists(st.integers(1, 600), max_size=200), st.integers(1, 2000), st.integers(0, 100))

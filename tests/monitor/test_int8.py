@@ -60,6 +60,7 @@ def test_features_are_near_those_of_fp32_but_rounded(kind, settings, tmp_path):
     assert torch.equal(ours.lengths, exact.lengths)
 
 
+@pytest.mark.usefixtures("four_threads")
 def test_a_score_does_not_depend_on_batch_mates(int8):
     together = scores(int8, TEXTS)
     alone = [scores(int8, [text])[0] for text in TEXTS]
