@@ -6,6 +6,7 @@ curl localhost:8000 -d 'Where is my parcel?'
 
 import argparse
 import json
+import signal
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import torch
@@ -44,6 +45,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(answer)
 
 
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # a container's stop then acts as Ctrl-C
 with monitor, HTTPServer(("127.0.0.1", options.port), Handler) as server:
     print(f"Serving on http://127.0.0.1:{options.port}", flush=True)
     try:

@@ -136,6 +136,8 @@ def test_drift_fires_the_alert_and_reaches_the_webhook_across_a_kill(topics, pro
             topics.send(STRANGE, partition=0)
             eventually(lambda: first.metric("drift_tested_total") == len(NORMAL) + 80)
             assert first.metric("notices_waiting") == 1
+            # The rule looks back in steps of 5 s. A real scrape lasts longer than that, but not one of ours.
+            eventually(lambda: server.values("last_over_time(layerwatch_drift_active[10m:5s])") == [1])
         eventually(lambda: server.values("up") == [0])
         receiver.status = 503
 

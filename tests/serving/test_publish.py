@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import sys
 import urllib.request
 from pathlib import Path
@@ -89,7 +88,7 @@ def test_the_example_answers_and_publishes_before_it_stops(topics, model, profil
         eventually(lambda: "Serving" in log.read_text() or server.poll())
         with urllib.request.urlopen(f"http://127.0.0.1:{port}", STRANGE[0].encode()) as answer:
             assert json.load(answer)["ood"] is True
-        server.send_signal(signal.SIGINT)
+        server.terminate()
         assert server.wait(60) == 0
     assert [review["text"] for review in topics.read(".review")] == STRANGE[:1]
 
