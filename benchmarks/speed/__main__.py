@@ -11,16 +11,13 @@ from benchmarks.common import print_table
 from benchmarks.speed.attached import attached
 from benchmarks.speed.fidelity import fidelity
 from benchmarks.speed.growth import growth
+from benchmarks.speed.start import start
 from benchmarks.speed.subjects import PRECISIONS, SETS, SUBJECTS
 from benchmarks.speed.throughput import throughput
 from scripts.local_kafka import LocalKafka
 
-MEASURES = (
-    "growth",
-    "throughput",
-    "attached",
-    "fidelity",
-)  # growth first: a child starts at its parent's memory
+# Growth is first, since a child starts at its parent's memory.
+MEASURES = ("growth", "start", "throughput", "attached", "fidelity")
 
 
 def main() -> None:
@@ -41,10 +38,12 @@ def main() -> None:
         folder = Path(temporary)
         if "growth" in measures:
             print_table(growth(options.usual_rows, options.precision, folder))
-        if {"throughput", "attached"}.intersection(measures):
+        if {"start", "throughput", "attached"}.intersection(measures):
             with LocalKafka(folder / "kafka") as kafka:
                 for subject in (subject for subject in SUBJECTS if options.model in (None, subject.name)):
                     print(f"## {subject.name}\n")
+                    if "start" in measures:
+                        print_table(start(subject, options.rounds, folder))
                     if "throughput" in measures:
                         sets = [options.text] if options.text else SETS
                         print_table(throughput(subject, sets, options.rounds, kafka.address, folder))
