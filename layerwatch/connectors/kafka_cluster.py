@@ -4,7 +4,8 @@ import logging
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, suppress
-from functools import cached_property, partial
+from functools import partial
+from threading import Lock
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicCollection
@@ -91,6 +92,8 @@ class Cluster(BaseCluster):
         if reserved := sorted(_RESERVED.intersection(options)):
             raise InputError(f"kafka.options: {reserved[0]} is set by layerwatch, and cannot be changed.")
         self.servers = bootstrap_servers
+        self._shared_admin: AdminClient | None = None
+        self._admin_lock = Lock()
         self._settings = {
             **_DEFAULTS,
             "message.max.bytes": max(10**6, max_record_bytes + OVERHEAD_BYTES),
@@ -168,9 +171,13 @@ class Cluster(BaseCluster):
             code = KafkaError.TOPIC_AUTHORIZATION_FAILED if denied else KafkaError._TRANSPORT
             raise KafkaException(KafkaError(code, str(error))) from error
 
-    @cached_property
+    @property
     def _admin(self) -> AdminClient:
-        return _build(AdminClient, self._settings)
+        """One for all threads: a client that another replaced would be destroyed under its requests."""
+        with self._admin_lock:  # from Python 3.12 on, cached_property takes none
+            if self._shared_admin is None:
+                self._shared_admin = _build(AdminClient, self._settings)
+            return self._shared_admin
 
     @translating()
     def _create(self, topics: Mapping[str, NewTopicSettings]) -> dict[str, str | None]:

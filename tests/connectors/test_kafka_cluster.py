@@ -1,5 +1,6 @@
 """What is asked of a cluster outside a group, for both clients."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from unittest.mock import DEFAULT, Mock
@@ -7,7 +8,7 @@ from unittest.mock import DEFAULT, Mock
 import pytest
 from confluent_kafka import Producer
 
-from layerwatch.connectors import kafka_base
+from layerwatch.connectors import kafka_base, kafka_cluster
 from layerwatch.connectors.kafka_client import Failure, NewTopicSettings
 from layerwatch.connectors.kafka_outlet import Outlet
 from layerwatch.connectors.kafka_range import read_last, read_range
@@ -130,3 +131,12 @@ def test_an_outlet_makes_its_topics_delivers_and_tells_what_was_refused(topics, 
     assert count == 1
     assert small in why
     assert "too large" in why
+
+
+def test_threads_that_ask_at_once_share_one_admin_client(topics, monkeypatch):
+    cluster, real = kafka_cluster.Cluster(topics.address), kafka_cluster.AdminClient
+    build = Mock(side_effect=lambda settings: time.sleep(0.1) or real(settings))
+    monkeypatch.setattr(kafka_cluster, "AdminClient", build)
+    with ThreadPoolExecutor(4) as threads:
+        facts = list(threads.map(cluster.describe, [topics.input] * 4))
+    assert (build.call_count, facts) == (1, facts[:1] * 4)
