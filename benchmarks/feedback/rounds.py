@@ -26,6 +26,7 @@ DEVELOPMENT = {"hint3-curekart": None, "banking77": 400}
 REPORTED = {"clinc150": 200, "hint3-powerplay11": None, "hint3-sofmattress": None}
 BEFORE = "Before"
 DECISIONS = 200
+_FEW = 10
 _FAR = ("far/sst2", "far/trec", "far/emotion")
 
 
@@ -78,10 +79,8 @@ class Rounds:
         old = self._fit(calibration)
         verdicts = layerwatch.score(old, traffic)
         flags = [row for row, verdict in zip(traffic, verdicts, strict=True) if verdict.flagged]
-        decided, is_ood = chance.sample(flags, min(len(flags), DECISIONS)), set(ood)
-        feedback = layerwatch.Feedback(
-            [r for r in decided if r not in is_ood], [r for r in decided if r in is_ood]
-        )
+        feedback = _decide(chance.sample(flags, min(len(flags), DECISIONS)), set(ood))
+        strangest = [traffic[i] for i in np.argsort([-verdict.score for verdict in verdicts])[:_FEW]]
         new = self._fit(calibration, feedback)
         reweighted = copy.deepcopy(old.fit.detector)
         reweighted.extra = new.fit.detector.extra
@@ -93,6 +92,7 @@ class Rounds:
                 Profile(old.encoder, replace(old.fit, detector=reweighted), old.calibration), calibration
             ),
             "OOD texts only": self._fit(calibration, replace(feedback, normal=())),
+            f"Only the {_FEW} strangest": self._fit(calibration, _decide(strangest, set(ood))),
         }
         sizes = {
             "calibration rows": len(calibration),
@@ -118,6 +118,10 @@ class Rounds:
             "AUROC": Separation.of(*([verdict.score for verdict in some] for some in (normal, near))).auroc,
             "far recall": np.mean([verdict.flagged for verdict in far]),
         }
+
+
+def _decide(flags: list[Row], ood: set[Row]) -> layerwatch.Feedback:
+    return layerwatch.Feedback([row for row in flags if row not in ood], [row for row in flags if row in ood])
 
 
 def _distinct(candidates: Iterable[Row], seen: set[bytes]) -> list[Row]:
