@@ -46,3 +46,7 @@ def segment_name(value: object) -> str | None:
 def printable(text: str) -> str:
     """One line that is safe for a terminal or a log: control characters become spaces."""
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

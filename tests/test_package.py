@@ -14,6 +14,7 @@ from layerwatch import InputError
 from layerwatch.connectors.hub import must_download
 from layerwatch.monitor.config import load_settings
 from layerwatch.monitor.model import load_model
+from tests.support.hook import hook
 
 ROOT = Path(__file__).parents[1]
 
@@ -57,16 +58,37 @@ def test_init_writes_a_config_that_loads_and_overwrites_none(cli, tmp_path, monk
     assert (path.read_text(), Path("config.yaml").exists()) == (before, False)
 
 
+def test_the_dashboards_can_be_written_out_but_not_over_a_folder(cli, tmp_path):
+    def files(folder):
+        return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    status, said, _ = cli("grafana", "export", "--out", out := tmp_path / "new" / "boards")
+    assert (status, files(out)) == (0, files(ROOT / "dashboards"))
+    assert str(out / "prometheus" / "rules.yaml") in said.splitlines()
+    status, _, error = cli("grafana", "export", "--out", out)
+    assert (status, "exists already" in error) == (2, True)
+
+
+def use_hub(monkeypatch, url, cache):
+    monkeypatch.setattr(constants, "ENDPOINT", url)
+    template = url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
+
+
+@pytest.mark.parametrize("status", [401, 403, 404])
+def test_a_name_that_the_hub_lacks_is_not_blamed_on_the_network(tmp_path, monkeypatch, status):
+    with hook(status) as hub:
+        use_hub(monkeypatch, hub.url, tmp_path)
+        with pytest.raises(InputError, match=f"team/mien is not a folder, .* {status} .* Check the name"):
+            load_model("team/mien")
+
+
 @pytest.fixture
 def cache_without_a_hub(tmp_path, monkeypatch):
     with socket.socket() as holder:
         holder.bind(("127.0.0.1", 0))  # holds the port, and refuses connections
-        url = f"http://127.0.0.1:{holder.getsockname()[1]}"
-        monkeypatch.setattr(constants, "ENDPOINT", url)
-        monkeypatch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}"
-        )
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        use_hub(monkeypatch, f"http://127.0.0.1:{holder.getsockname()[1]}", tmp_path)
         yield tmp_path
 
 

@@ -9,7 +9,7 @@ from typer import Option
 
 import layerwatch
 from layerwatch.cli import options
-from layerwatch.cli.terminal import print_summary, progress_bars
+from layerwatch.cli.terminal import announce, print_summary, progress_bars
 from layerwatch.connectors.files import Row, open_texts
 from layerwatch.connectors.tables import Columns
 from layerwatch.errors import InputError
@@ -57,6 +57,7 @@ def calibrate(
             device = settings.device if device == "auto" else device
         else:
             raise InputError("Give either --data FILE, or --config FILE with --since TIME.")
+        announce()
         old = layerwatch.Profile.load(folder, model=model, members=members or (), device=device)
         progress = stack.enter_context(progress_bars())
         profile = layerwatch.calibrate(old, rows, false_flag_rate=false_flag_rate, progress=progress)

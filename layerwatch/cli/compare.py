@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import layerwatch
 from layerwatch.cli import options
-from layerwatch.cli.terminal import progress_bars
+from layerwatch.cli.terminal import announce, progress_bars
 from layerwatch.connectors.files import Row, open_texts
 from layerwatch.connectors.tables import Columns
 from layerwatch.errors import InputError
@@ -64,6 +64,7 @@ def compare(
         else:
             raise InputError("Give either a FILE of traffic, or --config FILE with --since TIME.")
         decisions = options.read_feedback(feedback)
+        announce()
 
         from layerwatch.evaluation.rollout import Rollout
 

@@ -9,7 +9,7 @@ from typer import Option
 import layerwatch
 from layerwatch.cli import options
 from layerwatch.cli.run import stop_on_signal
-from layerwatch.cli.terminal import progress_bars
+from layerwatch.cli.terminal import announce, progress_bars
 
 
 def demo(
@@ -32,6 +32,8 @@ def demo(
     ] = None,
 ) -> None:
     """See the whole pipeline at work, with no set-up."""
+    announce("Loading torch")
+
     from layerwatch.demo.show import show
     from layerwatch.demo.traffic import load_traffic
 

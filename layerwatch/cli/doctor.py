@@ -1,6 +1,7 @@
 """`layerwatch doctor`"""
 
 import logging
+from contextlib import nullcontext
 from typing import Annotated, Literal
 
 from rich.console import Console
@@ -29,11 +30,12 @@ def doctor(
         handler.addFilter(lambda record: record.name.partition(".")[0] not in _CLIENTS)
     marks = {Grade.OK: ("ok", "green"), Grade.WARNING: ("warning", "yellow")}
     console, failed = Console(soft_wrap=True), []
-    for name, (grade, words) in examine(config, role, create_topics):
-        mark, colour = marks.get(grade, ("failed", "bold red"))
-        console.print(Text.assemble((f"{mark:<8}", colour), f"{name:<14} {printable(words)}"))
-        if grade not in marks:
-            failed.append((name, grade))
+    with console.status("Checking", spinner="line") if console.is_terminal else nullcontext():
+        for name, (grade, words) in examine(config, role, create_topics):
+            mark, colour = marks.get(grade, ("failed", "bold red"))
+            console.print(Text.assemble((f"{mark:<8}", colour), f"{name:<14} {printable(words)}"))
+            if grade not in marks:
+                failed.append((name, grade))
     if failed:
         error = InputError if any(grade == Grade.WRONG for _, grade in failed) else ServiceError
         raise error(f"These checks failed: {', '.join(dict(failed))}.")

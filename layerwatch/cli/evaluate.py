@@ -14,7 +14,7 @@ from typer import Option
 from typer.core import TyperCommand
 
 from layerwatch.cli import options
-from layerwatch.cli.terminal import progress_bars
+from layerwatch.cli.terminal import announce, progress_bars
 from layerwatch.connectors.files import TextFile, open_texts
 from layerwatch.connectors.tables import Columns
 from layerwatch.connectors.workbooks import split_sheet
@@ -87,6 +87,7 @@ def evaluate(
 
         normal, strange = opened(known, labelled), {str(path): opened(path, plain) for path in paths}
         reference = opened(data, labelled) if data else None
+        announce()
 
         from layerwatch.evaluation import quality
         from layerwatch.evaluation.comparison import Compare

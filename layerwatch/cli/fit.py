@@ -9,7 +9,7 @@ from typer import Option
 
 import layerwatch
 from layerwatch.cli import options
-from layerwatch.cli.terminal import print_summary, progress_bars
+from layerwatch.cli.terminal import announce, print_summary, progress_bars
 from layerwatch.connectors.files import Row, open_texts, read_rows
 from layerwatch.connectors.tables import Columns
 from layerwatch.detectors import DEFAULT_DETECTOR
@@ -60,6 +60,8 @@ def fit(
     ] = None,
 ) -> None:
     """Build a profile: what normal text looks like to a model."""
+    announce("Loading torch")
+
     from layerwatch.detectors.base import Supervised
     from layerwatch.detectors.registry import new_detector
     from layerwatch.monitor.profile_folder import check_writable

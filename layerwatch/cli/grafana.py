@@ -1,7 +1,9 @@
-"""`layerwatch grafana push`"""
+"""`layerwatch grafana`"""
 
 import json
+import shutil
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -14,6 +16,20 @@ app = typer.Typer(help="Set up Grafana.", no_args_is_help=True)
 # In a wheel the folder is inside the package, and in a checkout beside it.
 _PACKAGE = Path(layerwatch.__file__).parent
 DASHBOARDS = (_PACKAGE if (_PACKAGE / "dashboards").is_dir() else _PACKAGE.parent) / "dashboards"
+
+
+@app.command()
+def export(
+    out: Annotated[Path, typer.Option(help="The folder to make.", metavar="DIR")] = Path("dashboards"),
+) -> None:
+    """Write out the dashboard, its provisioning files, and Prometheus's scrape config and rules."""
+    try:
+        shutil.copytree(DASHBOARDS, out, copy_function=shutil.copyfile)
+    except FileExistsError:
+        raise InputError(f"{out} exists already. Name another folder with --out.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror or error}.") from error
+    print(*sorted(path for path in out.rglob("*") if path.is_file()), sep="\n")
 
 
 @app.command()

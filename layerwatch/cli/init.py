@@ -12,7 +12,8 @@ from typer import Option
 from layerwatch.errors import InputError
 
 _CONFIG = """\
-# layerwatch's manual lists every other key. LAYERWATCH_KAFKA__BOOTSTRAP_SERVERS and the like override these.
+# config.yaml in layerwatch's repository lists every other key.
+# LAYERWATCH_KAFKA__BOOTSTRAP_SERVERS and the like override these.
 
 name: {name}  # labels this monitor's metrics and records
 profile: {profile}  # from `layerwatch fit`; relative to this file
@@ -36,6 +37,7 @@ review:
   store: {store}
 
 # webhook: {{url_file: webhook-url.txt, format: slack}}  # is told of each drift incident
+# grafana: {{url: "http://localhost:3000", token_file: grafana-token.txt}}  # for `layerwatch grafana push`
 """
 
 

@@ -13,7 +13,7 @@ import orjson
 from typer import Argument, Option
 
 from layerwatch.cli import options
-from layerwatch.cli.terminal import progress_bars
+from layerwatch.cli.terminal import announce, progress_bars
 from layerwatch.connectors.files import read_rows
 from layerwatch.connectors.tables import Columns
 from layerwatch.errors import InputError
@@ -52,6 +52,8 @@ def replay(
     encoding: options.Encoding = None,
 ) -> None:
     """Print the windows and incidents of a file of past traffic, as JSON Lines."""
+    announce()
+
     from layerwatch.evaluation.timeline import FORMATS, Timeline
     from layerwatch.monitor import replaying
     from layerwatch.monitor.profile import Profile

@@ -1,5 +1,6 @@
 """`layerwatch review`"""
 
+import itertools
 import logging
 import sys
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typer import Argument, Option, Typer
 from layerwatch.cli import logs, options
 from layerwatch.cli.run import stop_on_signal
 from layerwatch.errors import InputError
+from layerwatch.text import counted
 from layerwatch.times import now
 
 if TYPE_CHECKING:
@@ -71,8 +73,11 @@ def export(
         _check_apart({"--out": out, "--labelling-config": labelling_config}, config, store.path)
         items = selected(store, Selection(state or ("open" if labelling_config else "all")), limit)
         if labelling_config is None:
+            numbers = itertools.count()
             with _writing(out) as file:
-                {"csv": as_csv, "jsonl": as_json_lines}[form](items, file)
+                write = {"csv": as_csv, "jsonl": as_json_lines}[form]
+                write((item for item, _ in zip(items, numbers, strict=False)), file)
+            print(f"Exported {counted(next(numbers), 'item')}.", file=sys.stderr)
             return
         classes = _classes(settings.profile, store)
         with _writing(labelling_config) as config_file, _writing(out) as file:

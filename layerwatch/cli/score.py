@@ -10,7 +10,7 @@ import orjson
 from typer import Argument
 
 from layerwatch.cli import options
-from layerwatch.cli.terminal import progress_bars
+from layerwatch.cli.terminal import announce, progress_bars
 from layerwatch.connectors.files import open_texts
 from layerwatch.connectors.tables import Columns
 from layerwatch.monitor.verdict import NO_VERDICT, SCHEMA, Verdict
@@ -32,6 +32,7 @@ def score(
     """Print one verdict a row as JSON Lines, in the file's order."""
     with open_texts(file, Columns(text_column, pair_column), encoding) as rows:
         total = sum(1 for _ in rows)  # so a bad row is refused before any time is spent
+        announce()
 
         from layerwatch.monitor.profile import Profile
         from layerwatch.monitor.scoring import stream_verdicts

@@ -1,5 +1,6 @@
 """Progress bars and the summary of a profile."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,9 +10,16 @@ from typing import TYPE_CHECKING
 from rich import progress
 from rich.console import Console
 
+from layerwatch.text import counted
+
 if TYPE_CHECKING:
     from layerwatch.monitor.inputs import Progress
     from layerwatch.monitor.profile import Profile
+
+
+def announce(step: str = "Loading the model") -> None:
+    """Call it before importing torch and transformers, which alone takes several seconds."""
+    print(step, file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -97,10 +105,10 @@ def print_summary(profile: "Profile", folder: Path, old: "Profile | None" = None
 def _feedback(counts: dict[str, int]) -> str:
     guessed = f" ({counts['unknown_labels']:,} without their unknown label)" * bool(counts["unknown_labels"])
     parts = (
-        (counts["normal"], f"normal texts joined the reference{guessed}"),
-        (counts["weighting"], "OOD texts weighted the layers"),
-        (counts["ood"] - counts["weighting"], "OOD texts changed no weight"),
-        (counts["removed"], "OOD texts left the reference"),
-        (counts["disputed"], "texts with decisions that conflict went unused"),
+        (counts["normal"], "normal text", f"joined the reference{guessed}"),
+        (counts["weighting"], "OOD text", "weighted the layers"),
+        (counts["ood"] - counts["weighting"], "OOD text", "changed no weight"),
+        (counts["removed"], "OOD text", "left the reference"),
+        (counts["disputed"], "text", "with decisions that conflict went unused"),
     )
-    return "; ".join(f"{count:,} {what}" for count, what in parts if count)
+    return "; ".join(f"{counted(count, noun)} {what}" for count, noun, what in parts if count)

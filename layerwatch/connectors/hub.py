@@ -30,8 +30,13 @@ def must_use_cache(model: str) -> bool:
         raise InputError(
             f"The model {model} is neither a folder nor a name on the Hugging Face hub."
         ) from None
-    except HfHubHTTPError:
-        pass  # loading says what is wrong with the name, or uses the cache
+    except HfHubHTTPError as error:
+        # The hub gives 401 for a name that does not exist, too. Loading retries the other statuses.
+        if (status := error.response.status_code) in (401, 403, 404) and not _is_cached(model):
+            raise InputError(
+                f"The model {model} is not a folder, and the Hugging Face hub answers {status} for its "
+                "config.json. Check the name. If the model is private or gated, set HF_TOKEN."
+            ) from error
     except Exception as error:  # its HTTP library, and so the class of its errors, changes between releases
         if _is_cached(model):
             return True

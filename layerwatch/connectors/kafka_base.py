@@ -72,12 +72,12 @@ class BaseCluster(ABC):
             try:
                 if topic in {None, *self.topic_names(3)}:
                     return
-                waiting(f"the topic {topic} does not exist, or may not be read")
+                waiting(f"the topic {topic} does not exist, or may not be read. Waiting for it")
             except Failure as failure:
                 refusals = refusals + 1 if failure.kind == "login" else 0
                 if needs_login and refusals >= _LOGIN_ATTEMPTS:
                     raise InputError(f"{self.silence(failure)}. Check kafka.sasl and kafka.tls.") from None
-                waiting(self.silence(failure))
+                waiting(f"{self.silence(failure)}. Waiting for it")
             stop.wait(0.5)
 
     def silence(self, failure: Failure) -> str:

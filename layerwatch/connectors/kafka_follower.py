@@ -38,12 +38,13 @@ def follow(
         try:
             with closing(cluster.reader(topic, group)) as reader:
                 if not (count := reader.partitions()):
-                    raise Failure("it does not exist yet")
+                    raise Failure("it does not exist yet. `layerwatch run` creates it", "no_topic")
                 reader.assign({p: _start(reader, topic, p, positions) for p in range(count)})
                 report(None)
                 yield from _batches(reader, count, positions, stop)
         except Failure as failure:
-            report(f"cannot read {topic} at {cluster.servers}: {failure}")
+            silent = failure.kind in ("passing", "login")
+            report(f"cannot read {topic}: {cluster.silence(failure) if silent else failure}")
             stop.wait(1)
 
 

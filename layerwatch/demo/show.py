@@ -1,5 +1,6 @@
 """Streams the demo's traffic through the real scorer and watcher."""
 
+import logging
 import socket
 import tempfile
 import time
@@ -29,6 +30,7 @@ from layerwatch.text import Text, parts
 _INPUT = "traffic"
 _PATIENCE_SECONDS = 300
 _ENCORES = 5
+_watcher_log = logging.getLogger("layerwatch.monitor.watcher")
 
 
 def show(
@@ -43,6 +45,8 @@ def show(
     """Without a `store`, the console's items and decisions are deleted at the end."""
     view = View(console, profile.calibration.false_flag_rate)
     with ExitStack() as stack:
+        _watcher_log.addFilter(_is_no_incident)  # the view shows those
+        stack.callback(_watcher_log.removeFilter, _is_no_incident)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="layerwatch-demo-")))
         settings = _settings(stack.enter_context(embedded_broker()), folder, store)
         settings = settings.model_copy(update={"device": str(profile.encoder.device)})
@@ -85,6 +89,10 @@ def show(
                 while not stop.is_set():
                     client.read(0.2)
     running.result()
+
+
+def _is_no_incident(record: logging.LogRecord) -> bool:
+    return not record.getMessage().startswith("Incident ")
 
 
 def _free(address: str) -> str:

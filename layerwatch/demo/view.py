@@ -1,6 +1,7 @@
 """The demo's terminal picture, drawn from the records of the output topics."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 from rich.console import Console, Group
@@ -29,7 +30,8 @@ class View:
     def begin(self, phase: str) -> None:
         self._phase = phase
         if not self._console.is_terminal:
-            self._console.print(f"\n{phase}")
+            # Windows are printed as they close, so the next few are still from before this time.
+            self._console.print(f"\n{datetime.now(UTC):%H:%M:%S} {phase}")
 
     @property
     def incident_is_open(self) -> bool:

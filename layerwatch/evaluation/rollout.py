@@ -176,7 +176,7 @@ def _cautions(record: Record, calibrating: int) -> list[str]:
     notes, rows, reviewed = [], record["traffic"]["rows"], record["reviewed"]
     if count := record["left_out"]["reviewed"]:
         notes.append(
-            f"The {count:,} reviewed rows that are left out are mostly flags, so both rates are too low, "
+            f"Reviewed rows are left out ({count:,}). They are mostly flags, so both rates are too low, "
             "most of all that of the profile which flagged them. Later traffic gives a fairer comparison."
         )
     if calibrating > rows / 10:

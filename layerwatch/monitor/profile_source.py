@@ -56,8 +56,17 @@ class ProfileSource:
             return False
         self._tried = self._seen
         with suppress(InputError):
-            return profile_folder.read_manifest(self._settings.profile) != self._serving
+            if profile_folder.read_manifest(self._settings.profile) == self._serving:
+                self._warn_of_nested()
+                return False
         return True
+
+    def _warn_of_nested(self) -> None:
+        """`cp -r new old` and `mv new old` both put the new folder inside the old one."""
+        folder = self._settings.profile
+        with suppress(OSError):
+            for manifest in folder.glob(f"[!.]*/{profile_folder.MANIFEST}"):
+                log.warning("%s is not served: it must replace %s, not lie in it.", manifest.parent, folder)
 
     def _listing(self) -> set[tuple[str, int, int, int]]:
         try:

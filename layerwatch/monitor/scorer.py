@@ -109,6 +109,7 @@ class Scorer:
             why = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
             log.error("The new profile is refused, and %s serves on. %s", self._profile.id, why)
         else:
+            log.info("Swapped from the profile %s to %s.", self._profile.id, profile.id)
             self._use(profile)
             self._metrics.show_profile(*_identity(profile))
             self._metrics.swaps["swapped"].inc()

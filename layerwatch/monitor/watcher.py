@@ -12,7 +12,7 @@ import orjson
 from layerwatch.connectors.transport import Batching, Output, Record, Transport, Undone
 from layerwatch.errors import ServiceError
 from layerwatch.monitor import scores_topic
-from layerwatch.monitor.drift.wording import headline
+from layerwatch.monitor.drift.wording import extent, headline
 from layerwatch.monitor.health import Health, Idleness
 from layerwatch.monitor.ledger import Ledger
 from layerwatch.monitor.metrics import Metrics, WatcherMetrics
@@ -170,9 +170,8 @@ class Watcher:
     def _announce(self, incident: dict[str, Any]) -> None:
         if opened := incident["state"] == "opened":
             self._metrics.incidents[incident["signal"]].inc()
-        log.log(
-            logging.WARNING if opened else logging.INFO, "Incident %s: %s", incident["id"], headline(incident)
-        )
+        level = logging.WARNING if opened else logging.INFO
+        log.log(level, "Incident %s: %s %s", incident["id"], headline(incident), extent(incident))
         self._urgent = True
 
     def _save(self, ledger: Ledger, outputs: Sequence[Output] = ()) -> None:

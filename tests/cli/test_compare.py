@@ -52,7 +52,7 @@ def test_fit_takes_an_export_and_says_what_it_did(cli, model, new, tmp_path):
         *("--feedback", first, "--feedback", second, "--device", "cpu"),
     )
     assert (status, new.id in output, "2 calibration rows that were reviewed" in output) == (0, True, True)
-    assert "8 normal texts joined the reference; 20 OOD texts weighted the layers; 1 OOD texts left" in output
+    assert "8 normal texts joined the reference; 20 OOD texts weighted the layers; 1 OOD text left" in output
 
 
 def test_the_figures_are_those_of_scoring_with_each_profile(compare, profile, new, tmp_path):
@@ -63,7 +63,7 @@ def test_the_figures_are_those_of_scoring_with_each_profile(compare, profile, ne
         file, "--json", "--text-column", "body", "--feedback", decisions(tmp_path / "more.jsonl", reviewed)
     )
     record, found = json.loads(output), {"old": flags(profile, TRAFFIC), "new": flags(new, TRAFFIC)}
-    assert (status, "2 reviewed rows that are left out are mostly flags" in errors) == (0, True)
+    assert (status, "Reviewed rows are left out (2)" in errors) == (0, True)
     assert record["left_out"] == {"blank": 1, "in_reference": 1, "reviewed": 2}
     assert record["traffic"]["both"] == len(found["old"].keys() & found["new"].keys())
     assert record["reviewed"]["learned"] == 7

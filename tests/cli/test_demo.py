@@ -12,8 +12,8 @@ from tests.support.models import FILMS, OTHERS, STRANGE
 def test_the_demo_runs_on_the_embedded_broker_with_a_folder_of_data(cli, model, tmp_path):
     for name, texts in (("train", FILMS[:200]), ("test", FILMS[200:500]), ("oos", STRANGE)):
         (tmp_path / f"{name}.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
-    status, output, _ = cli("demo", "--exit", "--model", model, "--data", tmp_path, "--speed", 200)
-    assert status == 0
+    status, output, errors = cli("demo", "--exit", "--model", model, "--data", tmp_path, "--speed", 200)
+    assert (status, errors.splitlines()[0], "Incident" in errors) == (0, "Loading torch", False)
     assert "embedded broker" in " ".join(output.split())
     normal, normals, strange, stranges = map(
         int, re.search(r"(\d+) of (\d+) normal.* (\d+) of (\d+) mess", output).groups()

@@ -43,6 +43,8 @@ def test_a_profile_in_place_takes_over_under_load_and_a_bad_one_does_not(
     deeper.save(new)
     with running(topics.config(place), None) as monitor:
         send_until(lambda: monitor.metric("messages_scored_total"))
+        shutil.copytree(new, place / "new")  # as `cp -r new place` does
+        send_until(lambda: f"{place / 'new'} is not served" in caplog.text)
         shutil.copy(new / "profile.json", place)  # a copy that has stalled
         send_until(lambda: swaps(monitor)["refused"])
         assert f"refused, and {profile.id} serves on. The profile {place} is damaged" in caplog.text

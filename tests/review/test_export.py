@@ -60,7 +60,8 @@ def test_a_harmless_text_stays_as_it_is(text):
 
 
 def test_csv_escapes_every_text_and_no_number(run, tmp_path):
-    assert run("--out", "items.CSV") == (0, "", "")
+    assert run("--out", "items.CSV") == (0, "", "Exported 3 items.\n")
+    assert run("--limit", 0) == (0, "", "Exported 0 items.\n")
     assert (tmp_path / "items.CSV").read_bytes().startswith(b'\xef\xbb\xbf"text","text_pair","decision"')
     with (tmp_path / "items.CSV").open(encoding="utf-8-sig", newline="") as file:
         first, second, third = csv.DictReader(file)

@@ -28,6 +28,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", "0")
         self.end_headers()
 
+    def do_HEAD(self):
+        self.send_response(self.server.status)
+        self.end_headers()
+
     def log_message(self, *_):
         pass
 

@@ -5,8 +5,9 @@ from contextlib import closing
 from layerwatch.connectors.kafka import transactional_id
 from layerwatch.connectors.kafka_base import BaseCluster
 from layerwatch.connectors.kafka_client import Failure
-from layerwatch.monitor.checks.finding import Finding, Grade, counted
+from layerwatch.monitor.checks.finding import Finding, Grade
 from layerwatch.monitor.kafka_settings import Kafka
+from layerwatch.text import counted
 
 BROKER_SECONDS = 5.0
 

@@ -40,7 +40,3 @@ def of_error(error: Exception) -> Finding:
     if failure.kind != "passing":
         return Finding(Grade.WRONG, f"{words}.")
     return Finding(Grade.BROKEN, f"{words}. Check that each broker is up, and can be reached as advertised.")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

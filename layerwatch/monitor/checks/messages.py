@@ -5,11 +5,11 @@ from collections import Counter
 from layerwatch.connectors.kafka_base import BaseCluster
 from layerwatch.connectors.kafka_range import read_last
 from layerwatch.errors import ServiceError
-from layerwatch.monitor.checks.finding import Finding, Grade, counted, together
+from layerwatch.monitor.checks.finding import Finding, Grade, together
 from layerwatch.monitor.decoding import Decoder, Message, Reject
 from layerwatch.monitor.redaction import Redactor
 from layerwatch.monitor.settings import Settings
-from layerwatch.text import parts
+from layerwatch.text import counted, parts
 
 _RECORDS = 20
 _TEXTS = 60  # a record may hold a list

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from layerwatch.connectors.kafka_base import BaseCluster
 from layerwatch.connectors.kafka_client import OVERHEAD_BYTES, Failure, TopicFacts
 from layerwatch.errors import ServiceError
-from layerwatch.monitor.checks.finding import Finding, Grade, counted, together
+from layerwatch.monitor.checks.finding import Finding, Grade, together
 from layerwatch.monitor.kafka_settings import Kafka
+from layerwatch.text import counted
 
 _READ, _WRITE = frozenset({"READ"}), frozenset({"WRITE"})
 _USES = {

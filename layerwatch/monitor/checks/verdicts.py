@@ -1,12 +1,13 @@
 """What the profile makes of live messages."""
 
-from layerwatch.monitor.checks.finding import Finding, Grade, counted, together
+from layerwatch.monitor.checks.finding import Finding, Grade, together
 from layerwatch.monitor.checks.messages import commonest, shown
 from layerwatch.monitor.decoding import Message
 from layerwatch.monitor.isolation import Isolation
 from layerwatch.monitor.profile import Profile
 from layerwatch.monitor.redaction import Redactor
 from layerwatch.monitor.scoring import stream_verdicts
+from layerwatch.text import counted
 
 _NEARLY_ALL, _ENOUGH = 0.8, 3  # a share of the texts, and the fewest from which it means something
 

@@ -28,11 +28,16 @@ def headline(record: Mapping[str, Any]) -> str:
     return printable(f"Drift in {where} since {record['onset']}: {what}.")
 
 
-def details(record: Mapping[str, Any], groups: int = 3) -> list[str]:
-    lines = [
+def extent(record: Mapping[str, Any]) -> str:
+    """Also free of message text."""
+    return (
         f"Flags went from {record['rate_before']:.1%} to {record['rate_after']:.1%} of "
         f"{record['tested']:,} messages; about {record['ood_share']:.0%} are out of distribution."
-    ]
+    )
+
+
+def details(record: Mapping[str, Any], groups: int = 3) -> list[str]:
+    lines = [extent(record)]
     lines += [
         f"Predictions of {risen['class'] or 'rare classes'} went from {risen['share_before']:.1%} "
         f"to {risen['share_after']:.1%}."
