@@ -66,7 +66,7 @@ class Store:
     def _connect(self) -> sqlite3.Connection:
         uri = f"{self.path.absolute().as_uri()}?mode=rw"
         database = sqlite3.connect(
-            uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            uri, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         database.row_factory = sqlite3.Row
         for setting in ("foreign_keys = ON", "secure_delete = ON", f"mmap_size = {2**30}"):
