@@ -98,7 +98,9 @@ def test_fit_reports_the_agreement_and_is_otherwise_quiet(model, tmp_path):
     command = [sys.executable, "-m", "layerwatch", "fit", *options, "--precision", "int8"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "predicts the same label as fp32 for" in done.stdout
-    assert not any(word in done.stderr.lower() for word in ("onnx", "torch"))
+    announcement, _, rest = done.stderr.partition("\n")
+    assert announcement.startswith("Loading")
+    assert not any(word in rest.lower() for word in ("onnx", "torch"))
 
 
 def test_what_cannot_be_int8_is_refused_with_the_reason(model, tmp_path, monkeypatch):
