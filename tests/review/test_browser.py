@@ -177,6 +177,21 @@ def test_undo_returns_to_the_same_member_or_ticks_and_keys_wait_for_it(visit, ex
     expect(page.locator("#cursor")).to_contain_text("weather")
 
 
+def test_a_key_right_after_the_dialog_closes_is_a_command(visit, expect, store, api):
+    fill(store, ["first", "second"])
+    page = visit(f"{api.url}/#queue")
+    expect(page.locator("#text")).to_have_text("first")
+    press(page, "c")
+    expect(page.locator("#ask input")).to_be_focused()
+    page.evaluate(  # in one task, so that no frame is drawn between the two
+        """() => {
+            document.querySelector("#ask").close();
+            document.activeElement.dispatchEvent(new KeyboardEvent("keydown", { key: "j", bubbles: true }));
+        }"""
+    )
+    assert page.inner_text("#cursor .text") == "second"
+
+
 def test_the_second_reviewer_is_told_who_was_first(visit, expect, store, api):
     fill(store, ["contested", "next"])
     page = visit(f"{api.url}/#queue")

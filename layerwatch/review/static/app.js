@@ -67,7 +67,8 @@ const everywhere = {
 
 addEventListener("keydown", (event) => {
   const key = event.key?.toLowerCase();
-  const isTyping = event.target.matches("input:not([type=checkbox]), select") || document.querySelector("dialog[open]");
+  // A closed dialog's field keeps the focus until the next frame.
+  const isTyping = event.target.matches("input:not([type=checkbox], dialog *), select") || document.querySelector("dialog[open]");
   const action = everywhere[key] ?? (page === "queue" && KEYS[key]);
   if (!action || isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
