@@ -99,7 +99,7 @@ def test_fit_reports_the_agreement_and_is_otherwise_quiet(model, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "predicts the same label as fp32 for" in done.stdout
     announcement, _, rest = done.stderr.partition("\n")
-    assert announcement.startswith("Loading")
+    assert announcement == "Loading torch"
     assert not any(word in rest.lower() for word in ("onnx", "torch"))
 
 
