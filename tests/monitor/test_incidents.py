@@ -320,6 +320,16 @@ def test_a_format_2_checkpoint_goes_on_where_it_was(traffic):
     assert stream.incidents[0]["groups"][0]["keywords"] == ["refund"]
 
 
+def test_a_format_2_checkpoint_with_segments_and_an_accuracy_curve_keeps_its_tests(traffic):
+    saved = (Path(__file__).parents[1] / "fixtures" / "checkpoint-2-segments.json").read_bytes()
+    known = baseline(rows=500, shifts={"de": 0, "it's": 1}, curve=(1.5, 0.25))
+    stream = Stream(known, checkpoint=gzip.compress(saved))
+    assert orjson.loads(gzip.decompress(stream.ledger.checkpoint())) == orjson.loads(saved)
+    (incident,) = orjson.loads(saved)["state"]["drift"]["incidents"]
+    assert stream.send(traffic(1500, segments=["de"])) == ["resolved"]
+    assert stream.incidents[0]["id"] == incident["id"]
+
+
 @pytest.mark.parametrize(
     "value",
     [b"", b"\xff", b"[" * 100_000, b'{"x":' * 100_000, b'{"schema": 1, "type": "scores"}', b'{"schema": 2}'],

@@ -37,7 +37,21 @@ def test_a_saved_profile_gives_the_same_verdicts(fit_any, tmp_path, detector, pr
 @pytest.mark.parametrize("detector", sorted(path.name for path in FIXTURES.glob("profile-1/*/")))
 def test_a_format_1_profile_scores_as_it_did(detector, tmp_path):
     profile = Profile.load(FIXTURES / "profile-1" / detector, model=make_pinned_model(tmp_path))
-    expected = json.loads((FIXTURES / "profile-1" / "verdicts.json").read_text())[detector]
+    assert_scores(profile, json.loads((FIXTURES / "profile-1" / "verdicts.json").read_text())[detector])
+    assert profile.id == storage.read_manifest(FIXTURES / "profile-1" / detector)["id"]
+
+
+def test_a_format_2_profile_scores_as_it_did_and_is_saved_as_it_was(tmp_path):
+    """It has layer weights, reviewed texts, segments and an accuracy curve."""
+    stored = FIXTURES / "profile-2" / "profile"
+    profile = Profile.load(stored, model=make_pinned_model(tmp_path / "model"))
+    assert_scores(profile, json.loads((FIXTURES / "profile-2" / "verdicts.json").read_text()))
+    profile.save(tmp_path / "again")
+    before, after = storage.read_manifest(stored), storage.read_manifest(tmp_path / "again")
+    assert (after["format"], after["id"], after["files"]) == (2, before["id"], before["files"])
+
+
+def assert_scores(profile, expected):
     for verdict, (score, flagged) in zip(layerwatch.score(profile, expected), expected.values(), strict=True):
         assert (verdict.score, verdict.flagged) == (pytest.approx(score, abs=2e-3), flagged)
 
