@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 import transformers
 
-from layerwatch.connectors.files import Row, read_rows
-from layerwatch.connectors.tables import Columns
+from layerwatch.connectors.files.reader import Row, read_rows
+from layerwatch.connectors.files.tables import Columns
 
 SST2_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import print_table, rows
-from layerwatch.connectors.kafka_embedded import embedded_broker
-from layerwatch.monitor.settings import Settings
+from layerwatch.connectors.kafka.embedded import embedded_broker
+from layerwatch.monitor.config.settings import Settings
 from layerwatch.review.console import serve_console
 from layerwatch.review.store import Store
 from layerwatch.times import now

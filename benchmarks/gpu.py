@@ -19,7 +19,7 @@ from sklearn.metrics import roc_auc_score
 import layerwatch
 from benchmarks.common import SST2_MODEL, Baseline, rate, rows, texts
 from layerwatch.detectors import DEFAULT_DETECTOR
-from layerwatch.monitor.scoring import stream_verdicts
+from layerwatch.monitor.profile.scoring import stream_verdicts
 
 
 def fit(model: str, detector: str, precision: str) -> layerwatch.Profile:

@@ -13,12 +13,12 @@ from layerwatch.errors import InputError
 
 if TYPE_CHECKING:
     from layerwatch.evaluation.quality import evaluate
-    from layerwatch.monitor.encoder import Encoder
-    from layerwatch.monitor.feedback import Feedback
-    from layerwatch.monitor.fitting import calibrate, fit
-    from layerwatch.monitor.profile import Profile
-    from layerwatch.monitor.scoring import score
-    from layerwatch.monitor.verdict import Verdict
+    from layerwatch.monitor.encoder.encoder import Encoder
+    from layerwatch.monitor.fitting.feedback import Feedback
+    from layerwatch.monitor.fitting.fit import calibrate, fit
+    from layerwatch.monitor.profile.profile import Profile
+    from layerwatch.monitor.profile.scoring import score
+    from layerwatch.monitor.profile.verdict import Verdict
     from layerwatch.serving.attachment import attach
 
 __all__ = [
@@ -36,13 +36,13 @@ __all__ = [
 
 # Imported on first use, so that `layerwatch --help` and a watcher do not wait for torch.
 _HOMES = {
-    "Encoder": "monitor.encoder",
-    "Feedback": "monitor.feedback",
-    "Profile": "monitor.profile",
-    "Verdict": "monitor.verdict",
-    "calibrate": "monitor.fitting",
-    "fit": "monitor.fitting",
-    "score": "monitor.scoring",
+    "Encoder": "monitor.encoder.encoder",
+    "Feedback": "monitor.fitting.feedback",
+    "Profile": "monitor.profile.profile",
+    "Verdict": "monitor.profile.verdict",
+    "calibrate": "monitor.fitting.fit",
+    "fit": "monitor.fitting.fit",
+    "score": "monitor.profile.scoring",
     "attach": "serving.attachment",
     "evaluate": "evaluation.quality",
 }

@@ -3,7 +3,6 @@
 import copy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -11,6 +10,7 @@ from benchmarks.chaos.audit import audit
 from benchmarks.chaos.traffic import Sent
 from scripts import local_kafka
 from tests.support import needs
+from tests.support.paths import ROOT
 
 SENT = {"in/0/0": Sent(1, False), "in/0/1": Sent(2, True), "in/0/2": Sent(3, None)}
 WINDOW = {"id": "w", "revision": 0, "start": "1970-01-01T00:00:00Z", "scored": 2, "flagged": 1}
@@ -45,5 +45,5 @@ def test_no_message_is_lost_to_kills_a_freeze_and_a_restart_of_kafka(delivery):
         needs.lacking(f"{what} to run Apache Kafka")
     short = ["--messages=6000", "--kills=2", "--restarts=1", f"--delivery={delivery}"]
     command = [sys.executable, "-m", "benchmarks.chaos", *short]
-    result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

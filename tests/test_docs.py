@@ -6,16 +6,17 @@ import yaml
 import layerwatch
 from layerwatch.cli.grafana import DASHBOARDS
 from layerwatch.connectors.files import Row
-from layerwatch.detectors.paper import AGGREGATIONS, PAIRINGS, SCORES
+from layerwatch.detectors.layerwise.pairings import AGGREGATIONS, PAIRINGS, SCORES
 from layerwatch.detectors.registry import DETECTORS
-from layerwatch.monitor.decoding import CAUSES
-from layerwatch.monitor.metrics import Metrics, ScorerMetrics, WatcherMetrics
-from layerwatch.monitor.windows import Window
+from layerwatch.monitor.messages.undecodable import CAUSES
+from layerwatch.monitor.metrics import Metrics
+from layerwatch.monitor.scorer.metrics import ScorerMetrics
+from layerwatch.monitor.watcher.metrics import WatcherMetrics
+from layerwatch.monitor.watcher.windows import Window
 from layerwatch.serving.publisher import LOSSES
 from tests.support.models import CALIBRATION, NORMAL, OTHERS, REFERENCE, STRANGE, load_live
+from tests.support.paths import DOCS
 from tests.support.streams import baseline, one_incident
-
-DOCS = Path(__file__).parents[1] / "docs"
 
 
 def first_cells(text):

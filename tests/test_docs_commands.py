@@ -11,14 +11,14 @@ import typer
 
 import layerwatch
 from layerwatch.cli.app import app
-from layerwatch.monitor.config import load_settings
-from layerwatch.monitor.settings import Settings
+from layerwatch.monitor.config.loading import load_settings
+from layerwatch.monitor.config.settings import Settings
 from layerwatch.review.console import serve_console
 from tests.support.models import CALIBRATION, NORMAL, OTHERS, REFERENCE, STRANGE
+from tests.support.paths import ROOT
 from tests.support.reviews import Api
 from tests.support.services import eventually
 
-ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 
 

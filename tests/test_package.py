@@ -12,11 +12,10 @@ from huggingface_hub import constants
 
 from layerwatch import InputError
 from layerwatch.connectors.hub import must_download
-from layerwatch.monitor.config import load_settings
-from layerwatch.monitor.model import load_model
+from layerwatch.monitor.config.loading import load_settings
+from layerwatch.monitor.encoder.model import load_model
 from tests.support.hook import hook
-
-ROOT = Path(__file__).parents[1]
+from tests.support.paths import ROOT
 
 
 def test_the_wheel_holds_every_asset(tmp_path):

@@ -13,7 +13,12 @@ from tests.support.services import Endpoints
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
-    [__name__, "layerwatch.cli.app", "layerwatch.monitor.scorer", "transformers.models.bert.modeling_bert"]
+    [
+        __name__,
+        "layerwatch.cli.app",
+        "layerwatch.monitor.scorer.loop",
+        "transformers.models.bert.modeling_bert",
+    ]
 )
 
 

@@ -8,8 +8,8 @@ from river.drift import ADWIN
 
 from benchmarks.drift.pools import Pool
 from benchmarks.drift.trial import Trial
-from layerwatch.monitor.drift.explanation import groups_of
-from layerwatch.monitor.windows import Window
+from layerwatch.monitor.watcher.drift.explanation import groups_of
+from layerwatch.monitor.watcher.windows import Window
 
 CLEAN_RUN = 100_000  # messages in each trial of false incidents
 _WARM_UP, _DRIFT_RUN, _AFTER = 2_000, 5_000, 5_000

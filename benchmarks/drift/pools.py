@@ -13,7 +13,7 @@ from benchmarks.common import rows
 from benchmarks.quality.cache import Prepared
 from benchmarks.quality.tasks import MAX_TOKENS, SMALL, TASKS, Task
 from layerwatch.connectors.files import Row
-from layerwatch.monitor.profile import measure
+from layerwatch.monitor.profile.profile import measure
 from layerwatch.text import digest
 
 CLINC = next(task for task in TASKS if task.name == "clinc150")

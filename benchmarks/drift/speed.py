@@ -11,11 +11,11 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from benchmarks.drift.pools import Pool
 from benchmarks.drift.trial import Trial
-from layerwatch.connectors.transport import Record
-from layerwatch.monitor.decoding import Message
-from layerwatch.monitor.records import RecordWriter
-from layerwatch.monitor.settings import Settings
-from layerwatch.monitor.verdict import Verdict
+from layerwatch.connectors.kafka.interface import Record
+from layerwatch.monitor.config.settings import Settings
+from layerwatch.monitor.messages.decoding import Message
+from layerwatch.monitor.profile.verdict import Verdict
+from layerwatch.monitor.scorer.outputs import RecordWriter
 from scripts.local_kafka import LocalKafka
 from tests.support.services import Topics, eventually, monitor_process
 

@@ -5,10 +5,10 @@ import numpy as np
 from benchmarks.drift.pools import Pool
 from layerwatch.detectors.accuracy import AccuracyCurve
 from layerwatch.detectors.conformal import Conformal
-from layerwatch.monitor.calibration import Calibration
-from layerwatch.monitor.drift.baseline import Baseline
-from layerwatch.monitor.drift.tracker import Drift, DriftState
-from layerwatch.monitor.settings import DriftSettings
+from layerwatch.monitor.config.settings import DriftSettings
+from layerwatch.monitor.profile.calibration import Calibration
+from layerwatch.monitor.records.baseline import Baseline
+from layerwatch.monitor.watcher.drift.tracker import Drift, DriftState
 
 CALIBRATION = 2000
 FALSE_FLAG_RATE = 0.05

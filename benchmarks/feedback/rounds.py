@@ -17,8 +17,8 @@ from benchmarks.quality.tasks import MAX_TOKENS, TASKS
 from layerwatch.connectors.files import Row
 from layerwatch.detectors.base import Features
 from layerwatch.evaluation.separation import Separation
-from layerwatch.monitor.encoder import Encoder
-from layerwatch.monitor.profile import Profile
+from layerwatch.monitor.encoder.encoder import Encoder
+from layerwatch.monitor.profile.profile import Profile
 from layerwatch.text import Text, digest
 
 # How many OOD rows join the traffic: enough for 200 flags where the set has them, or else half of all.
@@ -105,7 +105,7 @@ class Rounds:
         return Round(sizes, {name: self._measure(each, known, strange) for name, each in profiles.items()})
 
     def _fit(self, calibration: list[Row], feedback: layerwatch.Feedback | None = None) -> Profile:
-        with mock.patch("layerwatch.monitor.fitting.Encoder", return_value=self._encoder):
+        with mock.patch("layerwatch.monitor.fitting.fit.Encoder", return_value=self._encoder):
             return layerwatch.fit(
                 self._encoder.source, self._reference, calibration=calibration, feedback=feedback
             )

@@ -15,7 +15,7 @@ from torch import Tensor
 from benchmarks.quality.finetune import finetune
 from benchmarks.quality.tasks import MAX_TOKENS, Task
 from layerwatch.detectors.base import Features
-from layerwatch.monitor.encoder import Encoder
+from layerwatch.monitor.encoder.encoder import Encoder
 
 HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "layerwatch" / "quality"
 

@@ -10,14 +10,14 @@ from benchmarks.quality.cache import Prepared
 from layerwatch.detectors import DEFAULT_DETECTOR
 from layerwatch.detectors.base import Features
 from layerwatch.detectors.conformal import Conformal
-from layerwatch.detectors.cosine import Cosine
-from layerwatch.detectors.irw import IRW
-from layerwatch.detectors.layerwise import CrossFitted, in_chunks
+from layerwatch.detectors.layerwise.cosine import Cosine
+from layerwatch.detectors.layerwise.detector import CrossFitted, in_chunks
+from layerwatch.detectors.layerwise.irw import IRW
 from layerwatch.detectors.registry import DETECTORS, new_detector
 from layerwatch.evaluation.separation import Separation, best_column
 from layerwatch.evaluation.trial import Trial, oracles, sharing_order, variants
-from layerwatch.monitor.labels import output_numbers
-from layerwatch.monitor.voters import DropoutVoters, Ensemble
+from layerwatch.monitor.encoder.extra_passes import DropoutVoters, Ensemble
+from layerwatch.monitor.fitting.labels import output_numbers
 
 BASELINE = "cosine-last"
 OURS = (DEFAULT_DETECTOR, "fusion")

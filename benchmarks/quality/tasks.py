@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from benchmarks.common import SST2_MODEL, rows
 from layerwatch.connectors.files import Row
-from layerwatch.monitor import splits
+from layerwatch.monitor.fitting import splits
 from layerwatch.text import digest, parts
 
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"

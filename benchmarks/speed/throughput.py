@@ -16,8 +16,8 @@ import transformers
 from benchmarks.speed import paths
 from benchmarks.speed.kafka import ThroughKafka
 from benchmarks.speed.subjects import PRECISIONS, Subject
-from layerwatch.monitor.int8.runtime import session
-from layerwatch.monitor.linears import pack_linears
+from layerwatch.monitor.encoder.int8.runtime import session
+from layerwatch.monitor.encoder.linears import pack_linears
 
 _TOKENS, _WIDTH, _INNER = 512, 768, 3072
 

@@ -11,11 +11,11 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from typer import Argument, Option, Typer
 
 import layerwatch
-from layerwatch.connectors.files import read_rows
-from layerwatch.connectors.tables import Columns
+from layerwatch.connectors.files.reader import read_rows
+from layerwatch.connectors.files.tables import Columns
 from layerwatch.demo.traffic import load_traffic
 from layerwatch.errors import InputError
-from layerwatch.monitor.config import load_settings
+from layerwatch.monitor.config.loading import load_settings
 from layerwatch.text import parts
 
 CONFIG = Path(__file__).with_name("config.yaml")

@@ -10,8 +10,8 @@ from typer import Option
 import layerwatch
 from layerwatch.cli import options
 from layerwatch.cli.terminal import announce, print_summary, progress_bars
-from layerwatch.connectors.files import Row, open_texts
-from layerwatch.connectors.tables import Columns
+from layerwatch.connectors.files.reader import Row, open_texts
+from layerwatch.connectors.files.tables import Columns
 from layerwatch.errors import InputError
 
 
@@ -37,7 +37,7 @@ def calibrate(
     until: options.Until = None,
 ) -> None:
     """Set a new threshold and drift baseline from normal traffic, without refitting."""
-    from layerwatch.monitor.profile_folder import check_writable
+    from layerwatch.monitor.profile.folder import check_writable
 
     check_writable(out)
     with ExitStack() as stack:
@@ -46,8 +46,8 @@ def calibrate(
             columns = Columns(text_column, pair_column, label_column, segment=segment_column)
             rows = stack.enter_context(open_texts(data, columns, encoding))
         elif data is None and config is not None and since is not None:
-            from layerwatch.monitor.config import load_settings
-            from layerwatch.monitor.topic_rows import topic_rows
+            from layerwatch.monitor.config.loading import load_settings
+            from layerwatch.monitor.messages.topic_rows import topic_rows
 
             if text_column != "text" or pair_column or label_column or segment_column or encoding:
                 raise InputError("Columns and --encoding are for --data. A topic is read as `message` says.")

@@ -12,8 +12,8 @@ from typer import Argument, Option
 import layerwatch
 from layerwatch.cli import options
 from layerwatch.cli.terminal import announce, progress_bars
-from layerwatch.connectors.files import Row, open_texts
-from layerwatch.connectors.tables import Columns
+from layerwatch.connectors.files.reader import Row, open_texts
+from layerwatch.connectors.files.tables import Columns
 from layerwatch.errors import InputError
 from layerwatch.evaluation.rollout_text import lines
 
@@ -51,9 +51,9 @@ def compare(
             rows = stack.enter_context(open_texts(file, Columns(text_column, pair_column), encoding))
             total = sum(1 for _ in rows)  # so a bad row is refused before any time is spent
         elif file is None and config is not None and since is not None:
-            from layerwatch.monitor.config import load_settings
-            from layerwatch.monitor.redaction import Redactor
-            from layerwatch.monitor.topic_rows import topic_rows
+            from layerwatch.monitor.config.loading import load_settings
+            from layerwatch.monitor.messages.redaction import Redactor
+            from layerwatch.monitor.messages.topic_rows import topic_rows
 
             if text_column != "text" or pair_column or encoding:
                 raise InputError("Columns and --encoding are for a file. A topic is read as `message` says.")
@@ -80,7 +80,7 @@ def _load(
     old: Path, new: Path, model: str | None, members: list[str], device: str
 ) -> list["layerwatch.Profile"]:
     """`model` and `members` are the old profile's, and the new one's too if it names the same ones."""
-    from layerwatch.monitor.profile_folder import read_manifest
+    from layerwatch.monitor.profile.folder import read_manifest
 
     before, after = read_manifest(old), read_manifest(new)
     weights = [

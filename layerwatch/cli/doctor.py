@@ -23,8 +23,8 @@ def doctor(
     role: Annotated[Literal["all", "scorer", "watcher"], Option(help="Check what this role needs.")] = "all",
 ) -> None:
     """Check the config, Kafka and the profile, and try a few live messages. Commits nothing."""
-    from layerwatch.monitor.checks.examination import examine
-    from layerwatch.monitor.checks.finding import Grade
+    from layerwatch.monitor.doctor.examination import examine
+    from layerwatch.monitor.doctor.finding import Grade
 
     for handler in logging.root.handlers:  # the clients would log what a check's line says, many times over
         handler.addFilter(lambda record: record.name.partition(".")[0] not in _CLIENTS)

@@ -15,9 +15,9 @@ from typer.core import TyperCommand
 
 from layerwatch.cli import options
 from layerwatch.cli.terminal import announce, progress_bars
-from layerwatch.connectors.files import TextFile, open_texts
-from layerwatch.connectors.tables import Columns
-from layerwatch.connectors.workbooks import split_sheet
+from layerwatch.connectors.files.reader import TextFile, open_texts
+from layerwatch.connectors.files.tables import Columns
+from layerwatch.connectors.files.workbooks import split_sheet
 from layerwatch.errors import InputError
 from layerwatch.evaluation import tables
 from layerwatch.text import printable
@@ -91,8 +91,8 @@ def evaluate(
 
         from layerwatch.evaluation import quality
         from layerwatch.evaluation.comparison import Compare
-        from layerwatch.monitor.profile import Profile
-        from layerwatch.monitor.profile_models import has_members
+        from layerwatch.monitor.profile.models import has_members
+        from layerwatch.monitor.profile.profile import Profile
 
         moved, rivals = (members or (), ()) if has_members(folder) or not compare else ((), members or ())
         profile = Profile.load(folder, model=model, members=moved, device=device)

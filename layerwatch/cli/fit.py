@@ -10,8 +10,8 @@ from typer import Option
 import layerwatch
 from layerwatch.cli import options
 from layerwatch.cli.terminal import announce, print_summary, progress_bars
-from layerwatch.connectors.files import Row, open_texts, read_rows
-from layerwatch.connectors.tables import Columns
+from layerwatch.connectors.files.reader import Row, open_texts, read_rows
+from layerwatch.connectors.files.tables import Columns
 from layerwatch.detectors import DEFAULT_DETECTOR
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def fit(
 
     from layerwatch.detectors.base import Supervised
     from layerwatch.detectors.registry import new_detector
-    from layerwatch.monitor.profile_folder import check_writable
+    from layerwatch.monitor.profile.folder import check_writable
 
     check_writable(out)
     labelled, plain = Columns(text_column, pair_column, label_column), Columns(text_column, pair_column)

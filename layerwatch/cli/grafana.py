@@ -37,8 +37,8 @@ def push(config: options.Config) -> None:
     """Install or update the dashboard, its data source and the alert rules."""
     import yaml
 
-    from layerwatch.monitor.config import load_settings
-    from layerwatch.monitor.section import revealed
+    from layerwatch.monitor.config.loading import load_settings
+    from layerwatch.monitor.config.section import revealed
 
     settings = load_settings(config).grafana
     if settings.url is None:

@@ -49,7 +49,7 @@ def init(
     name: Annotated[str | None, Option(help="The monitor's name; by default the topic's.")] = None,
 ) -> None:
     """Write a starting config."""
-    from layerwatch.monitor.config import check_config
+    from layerwatch.monitor.config.loading import check_config
 
     name = name or topic
     slug = re.sub(r"[^\w.-]+", "-", name)

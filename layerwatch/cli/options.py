@@ -9,7 +9,7 @@ from layerwatch.errors import InputError
 from layerwatch.times import now, parse_time_or_age
 
 if TYPE_CHECKING:
-    from layerwatch.monitor.feedback import Feedback
+    from layerwatch.monitor.fitting.feedback import Feedback
 
 _FILE = "Reading the file"
 _TOPIC = "From the input topic instead"

@@ -14,12 +14,12 @@ from typer import Argument, Option
 
 from layerwatch.cli import options
 from layerwatch.cli.terminal import announce, progress_bars
-from layerwatch.connectors.files import read_rows
-from layerwatch.connectors.tables import Columns
+from layerwatch.connectors.files.reader import read_rows
+from layerwatch.connectors.files.tables import Columns
 from layerwatch.errors import InputError
 
 if TYPE_CHECKING:
-    from layerwatch.monitor.settings import Settings
+    from layerwatch.monitor.config.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +55,8 @@ def replay(
     announce()
 
     from layerwatch.evaluation.timeline import FORMATS, Timeline
-    from layerwatch.monitor import replaying
-    from layerwatch.monitor.profile import Profile
+    from layerwatch.monitor import replay as replaying
+    from layerwatch.monitor.profile.profile import Profile
 
     if plot is not None and plot.suffix.lower() not in FORMATS:
         raise InputError(f"--plot {plot} must end in one of {', '.join(FORMATS)}.")
@@ -116,8 +116,8 @@ def _settings(config: Path | None, **sections: dict[str, Any]) -> "Settings":
     """Each key of `sections` has an option of its name, or of its section's and its own."""
     from pydantic import ValidationError
 
-    from layerwatch.monitor.config import load_settings
-    from layerwatch.monitor.settings import Settings
+    from layerwatch.monitor.config.loading import load_settings
+    from layerwatch.monitor.config.settings import Settings
 
     plain = {"profile": "unused", "kafka": {"topics": {"input": "replay"}}}
     settings = load_settings(config) if config else Settings.model_validate(plain)

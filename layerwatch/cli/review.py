@@ -29,7 +29,7 @@ def serve(config: options.Config) -> None:
     """Keep flagged messages in the review store, and serve the console."""
     stop = stop_on_signal()
 
-    from layerwatch.monitor.config import load_settings
+    from layerwatch.monitor.config.loading import load_settings
     from layerwatch.review.console import serve_console
 
     settings = load_settings(config)
@@ -58,7 +58,7 @@ def export(
     ] = None,
 ) -> None:
     """Write items and their decisions to a file, or tasks for Label Studio."""
-    from layerwatch.monitor.config import load_settings
+    from layerwatch.monitor.config.loading import load_settings
     from layerwatch.review.export import as_csv, as_json_lines, as_label_studio, selected
     from layerwatch.review.queue import Selection
     from layerwatch.review.store import Store
@@ -95,7 +95,7 @@ def import_(
     ] = False,
 ) -> None:
     """Take decisions from Label Studio's annotations."""
-    from layerwatch.monitor.config import load_settings
+    from layerwatch.monitor.config.loading import load_settings
     from layerwatch.review import importing
     from layerwatch.review.store import Store
 
@@ -124,7 +124,7 @@ def _check_apart(outputs: dict[str, Path | None], config: Path, store: Path) -> 
 
 
 def _classes(profile: Path, store: "Store") -> list[str]:
-    from layerwatch.monitor.profile_folder import read_classes
+    from layerwatch.monitor.profile.folder import read_classes
     from layerwatch.review.queue import names
 
     try:

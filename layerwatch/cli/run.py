@@ -22,7 +22,7 @@ def run(
     if hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, lambda *_: Thread(target=reload.set).start())
 
-    from layerwatch.monitor.config import load_settings
+    from layerwatch.monitor.config.loading import load_settings
     from layerwatch.monitor.service import Service
 
     settings = load_settings(config)

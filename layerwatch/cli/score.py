@@ -11,9 +11,9 @@ from typer import Argument
 
 from layerwatch.cli import options
 from layerwatch.cli.terminal import announce, progress_bars
-from layerwatch.connectors.files import open_texts
-from layerwatch.connectors.tables import Columns
-from layerwatch.monitor.verdict import NO_VERDICT, SCHEMA, Verdict
+from layerwatch.connectors.files.reader import open_texts
+from layerwatch.connectors.files.tables import Columns
+from layerwatch.monitor.profile.verdict import NO_VERDICT, SCHEMA, Verdict
 from layerwatch.text import Text, parts
 
 log = logging.getLogger(__name__)
@@ -34,8 +34,8 @@ def score(
         total = sum(1 for _ in rows)  # so a bad row is refused before any time is spent
         announce()
 
-        from layerwatch.monitor.profile import Profile
-        from layerwatch.monitor.scoring import stream_verdicts
+        from layerwatch.monitor.profile.profile import Profile
+        from layerwatch.monitor.profile.scoring import stream_verdicts
 
         profile = Profile.load(folder, model=model, members=members or (), device=device)
         ahead, texts = tee(row.text for row in rows)

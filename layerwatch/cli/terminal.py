@@ -13,8 +13,8 @@ from rich.console import Console
 from layerwatch.text import counted
 
 if TYPE_CHECKING:
-    from layerwatch.monitor.inputs import Progress
-    from layerwatch.monitor.profile import Profile
+    from layerwatch.monitor.profile.inputs import Progress
+    from layerwatch.monitor.profile.profile import Profile
 
 
 def announce(step: str = "Loading the model") -> None:

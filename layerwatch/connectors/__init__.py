@@ -1,1 +1,1 @@
-"""The outside world, one system a module."""
+"""The outside world: one module or package for each system that layerwatch talks to."""

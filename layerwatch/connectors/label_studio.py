@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import msgspec
 from msgspec import Struct, field
 
-from layerwatch.connectors.textio import open_bytes
+from layerwatch.connectors.files.textio import open_bytes
 from layerwatch.errors import InputError
 from layerwatch.text import Text, clean, parts, printable
 from layerwatch.times import parse_time

@@ -9,7 +9,7 @@ from urllib.request import HTTPSHandler, Request, build_opener
 
 import msgspec
 
-from layerwatch.connectors.http_basics import NoRedirects, Target, failure
+from layerwatch.connectors.http import NoRedirects, Target, failure
 from layerwatch.errors import ServiceError
 
 _MAX_ANSWER_BYTES = 16 * 2**20

@@ -9,7 +9,7 @@ from urllib.request import Request, build_opener
 
 import orjson
 
-from layerwatch.connectors.http_basics import NoRedirects, Target, failure
+from layerwatch.connectors.http import NoRedirects, Target, failure
 from layerwatch.errors import ServiceError
 
 _SLACK_CHARS = 3_000  # in one block

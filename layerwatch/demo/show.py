@@ -16,21 +16,22 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 from rich.console import Console
 from rich.live import Live
 
-from layerwatch.connectors.kafka_cluster import Cluster
-from layerwatch.connectors.kafka_embedded import embedded_broker
+from layerwatch.connectors.kafka.confluent.cluster import ConfluentCluster
+from layerwatch.connectors.kafka.embedded import embedded_broker
 from layerwatch.demo.traffic import Traffic
 from layerwatch.demo.view import View
 from layerwatch.errors import ServiceError
-from layerwatch.monitor.profile import Profile
+from layerwatch.monitor.config.section import host_and_port
+from layerwatch.monitor.config.settings import MetricsSettings, Review, Settings
+from layerwatch.monitor.profile.profile import Profile
 from layerwatch.monitor.service import Service
-from layerwatch.monitor.settings import MetricsSettings, Review, Settings, host_and_port
 from layerwatch.review.console import serve_console
 from layerwatch.text import Text, parts
 
 _INPUT = "traffic"
 _PATIENCE_SECONDS = 300
 _ENCORES = 5
-_watcher_log = logging.getLogger("layerwatch.monitor.watcher")
+_watcher_log = logging.getLogger("layerwatch.monitor.watcher.loop")
 
 
 def show(
@@ -124,7 +125,7 @@ class _Client:
 
     def __init__(self, settings: Settings, view: View, stop: Event) -> None:
         self._view, self._stop, self._topics = view, stop, settings.kafka.topics
-        cluster = Cluster(settings.kafka.bootstrap_servers)
+        cluster = ConfluentCluster(settings.kafka.bootstrap_servers)
         self._producer = cluster.producer()
         self._consumer = cluster.consumer("demo")
         self._producer.list_topics(_INPUT, timeout=10)  # this broker creates a topic when asked about it

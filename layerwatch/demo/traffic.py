@@ -5,8 +5,8 @@ import random
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from layerwatch.connectors.files import read_rows
-from layerwatch.connectors.tables import Columns, MissingColumn
+from layerwatch.connectors.files.reader import read_rows
+from layerwatch.connectors.files.tables import Columns, MissingColumn
 from layerwatch.errors import InputError
 from layerwatch.text import Text
 

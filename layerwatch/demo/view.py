@@ -9,7 +9,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from layerwatch.monitor.drift.wording import details, headline
+from layerwatch.monitor.records.incident_text import details, headline
 from layerwatch.text import printable
 
 _BAR = 40  # characters for a rate of 100%

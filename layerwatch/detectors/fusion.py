@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from layerwatch.detectors.base import Detector, Features, Scores
-from layerwatch.detectors.cosine import Cosine
-from layerwatch.detectors.mahalanobis import Mahalanobis
+from layerwatch.detectors.layerwise.cosine import Cosine
+from layerwatch.detectors.layerwise.mahalanobis import Mahalanobis
 from layerwatch.detectors.standardise import Standardiser, by_depth
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from layerwatch.detectors.mahalanobis import Gaussians
+from layerwatch.detectors.layerwise.mahalanobis import Gaussians
 
 
 class Moments:

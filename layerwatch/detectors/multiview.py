@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from layerwatch.detectors.base import Adaptable, Features, Scores, Streaming
-from layerwatch.detectors.cosine import Cosine
-from layerwatch.detectors.mahalanobis import Mahalanobis
+from layerwatch.detectors.layerwise.cosine import Cosine
+from layerwatch.detectors.layerwise.mahalanobis import Mahalanobis
 from layerwatch.detectors.moments import Moments
 from layerwatch.detectors.standardise import LengthStandardiser, Standardiser, by_depth
 from layerwatch.detectors.weighting import extra_weights

@@ -4,14 +4,14 @@ from difflib import get_close_matches
 from importlib.metadata import entry_points
 
 from layerwatch.detectors.base import Detector
-from layerwatch.detectors.calibrator import Calibrator
-from layerwatch.detectors.dropout import DropoutMean, DropoutVariance
-from layerwatch.detectors.ensemble import EnsembleAverage, EnsembleVote, EnsembleWeighted
+from layerwatch.detectors.confidence.calibrator import Calibrator
+from layerwatch.detectors.confidence.dropout import DropoutMean, DropoutVariance
+from layerwatch.detectors.confidence.ensemble import EnsembleAverage, EnsembleVote, EnsembleWeighted
+from layerwatch.detectors.confidence.softmax import Energy, MaxSoftmax, TemperatureScaling
 from layerwatch.detectors.fusion import Fusion
+from layerwatch.detectors.layerwise.pairings import PAIRINGS
 from layerwatch.detectors.method import Method
 from layerwatch.detectors.multiview import MultiView
-from layerwatch.detectors.paper import PAIRINGS
-from layerwatch.detectors.softmax import Energy, MaxSoftmax, TemperatureScaling
 from layerwatch.errors import InputError
 
 ENTRY_POINTS = "layerwatch.detectors"

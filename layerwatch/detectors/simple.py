@@ -6,7 +6,7 @@ from typing import Self
 from torch import Tensor
 
 from layerwatch.detectors.base import Detector, Features, Learner, Scores
-from layerwatch.detectors.mahalanobis import Mahalanobis
+from layerwatch.detectors.layerwise.mahalanobis import Mahalanobis
 from layerwatch.detectors.standardise import Standardiser
 
 

@@ -18,13 +18,13 @@ from layerwatch.evaluation.bootstrap import mean_auroc_interval
 from layerwatch.evaluation.samples import MAX_ROWS, Sample, Scored
 from layerwatch.evaluation.separation import Separation, best_column
 from layerwatch.evaluation.trial import Trial, oracles, sharing_order, variants
-from layerwatch.monitor import splits
-from layerwatch.monitor.encoder import Voters
-from layerwatch.monitor.inputs import Progress, Texts, as_rows
-from layerwatch.monitor.labels import map_labels
-from layerwatch.monitor.profile import EXAMPLE_CHARS, Profile, finite
-from layerwatch.monitor.reference import class_ids, class_numbers, encode_rows
-from layerwatch.monitor.voters import DropoutVoters, Ensemble
+from layerwatch.monitor.encoder.encoder import Voters
+from layerwatch.monitor.encoder.extra_passes import DropoutVoters, Ensemble
+from layerwatch.monitor.fitting import splits
+from layerwatch.monitor.fitting.labels import map_labels
+from layerwatch.monitor.fitting.reference import class_ids, class_numbers, encode_rows
+from layerwatch.monitor.profile.inputs import Progress, Texts, as_rows
+from layerwatch.monitor.profile.profile import EXAMPLE_CHARS, Profile, finite
 from layerwatch.text import Text, digest, unjoined
 
 _RESAMPLES = 200

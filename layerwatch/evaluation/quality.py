@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layerwatch.detectors.softmax import MaxSoftmax
+from layerwatch.detectors.confidence.softmax import MaxSoftmax
 from layerwatch.detectors.wilson import wilson_interval
 from layerwatch.errors import InputError
 from layerwatch.evaluation.answers import Answers
@@ -17,9 +17,10 @@ from layerwatch.evaluation.comparison import Compare, Comparison
 from layerwatch.evaluation.importance import shapley_values
 from layerwatch.evaluation.samples import MAX_ROWS, Sample, Scored, labelled_rows, read_sample, score_sample
 from layerwatch.evaluation.separation import Separation
-from layerwatch.monitor.inputs import Progress, Texts, no_progress
-from layerwatch.monitor.profile import Profile, digest_set, finite
-from layerwatch.monitor.verdict import SCHEMA
+from layerwatch.monitor.profile.digests import digest_set
+from layerwatch.monitor.profile.inputs import Progress, Texts, no_progress
+from layerwatch.monitor.profile.profile import Profile, finite
+from layerwatch.monitor.profile.verdict import SCHEMA
 from layerwatch.text import digest
 
 log = logging.getLogger(__name__)

@@ -8,14 +8,15 @@ from typing import Any
 from layerwatch.connectors.files import Row
 from layerwatch.detectors.wilson import wilson_interval
 from layerwatch.errors import InputError
-from layerwatch.monitor.encoder import Encoder
-from layerwatch.monitor.feedback import Feedback
-from layerwatch.monitor.inputs import Texts, as_rows
-from layerwatch.monitor.profile import EXAMPLE_CHARS, Profile, digest_set
-from layerwatch.monitor.verdict import SCHEMA, Verdict
+from layerwatch.monitor.encoder.encoder import Encoder
+from layerwatch.monitor.fitting.feedback import Feedback
+from layerwatch.monitor.profile.digests import digest_set
+from layerwatch.monitor.profile.inputs import Texts, as_rows
+from layerwatch.monitor.profile.profile import EXAMPLE_CHARS, Profile
+from layerwatch.monitor.profile.verdict import SCHEMA, Verdict
 from layerwatch.text import Text, digest, joined
 
-Record = dict[str, Any]
+Figures = dict[str, Any]
 
 _KINDS = {
     (True, True): "both",
@@ -34,7 +35,7 @@ class _Tally:
     def add(self, old: Verdict, new: Verdict) -> None:
         self.kinds[_KINDS[old.flagged, new.flagged]] += 1
 
-    def record(self) -> Record:
+    def record(self) -> Figures:
         rows, flags = (
             self.kinds.total(),
             {kind: self.kinds[kind] for kind in ("both", "only_old", "only_new")},
@@ -55,7 +56,7 @@ class _Strangest:
         if len(self._kept) > self._limit:
             del self._kept[min(self._kept, key=lambda key: self._kept[key][0])]
 
-    def records(self, redact: Callable[[str], str]) -> list[Record]:
+    def records(self, redact: Callable[[str], str]) -> list[Figures]:
         return [
             {"text": redact(joined(text))[:EXAMPLE_CHARS], "old": old.fields(), "new": new.fields()}
             for _, text, old, new in sorted(self._kept.values(), key=lambda kept: -kept[0])
@@ -79,7 +80,7 @@ class Rollout:
         examples: int = 5,
         redact: Callable[[str], str] = str,
         advance: Callable[[int], None] = lambda done: None,
-    ) -> Record:
+    ) -> Figures:
         """The figures that `layerwatch compare --json` prints."""
         left_out = dict.fromkeys(("blank", "in_reference", "reviewed"), 0)
         every, calibrating = _Tally(), 0
@@ -110,9 +111,9 @@ class Rollout:
         }
         return record | {"notes": _cautions(record, calibrating)}
 
-    def _on_reviewed(self, feedback: Feedback) -> Record:
+    def _on_reviewed(self, feedback: Feedback) -> Figures:
         normal, ood, disputed = feedback.settled()
-        record: Record = {
+        record: Figures = {
             "learned": len((normal.keys() | ood.keys()) & self._learned),
             "disputed": len(disputed),
         }
@@ -155,7 +156,7 @@ def _interchangeable(one: Encoder, other: Encoder) -> bool:
     )
 
 
-def _rate(flagged: int, rows: int) -> Record:
+def _rate(flagged: int, rows: int) -> Figures:
     return {
         "flagged": flagged,
         "rate": flagged / rows if rows else None,
@@ -163,7 +164,7 @@ def _rate(flagged: int, rows: int) -> Record:
     }
 
 
-def _described(profile: Profile) -> Record:
+def _described(profile: Profile) -> Figures:
     return {
         "id": profile.id,
         "model": profile.encoder.source,
@@ -172,7 +173,7 @@ def _described(profile: Profile) -> Record:
     }
 
 
-def _cautions(record: Record, calibrating: int) -> list[str]:
+def _cautions(record: Figures, calibrating: int) -> list[str]:
     notes, rows, reviewed = [], record["traffic"]["rows"], record["reviewed"]
     if count := record["left_out"]["reviewed"]:
         notes.append(

@@ -5,7 +5,7 @@ from typing import Any
 
 from layerwatch.text import printable
 
-Record = dict[str, Any]
+Figures = dict[str, Any]
 
 _CLASSES = 10
 _TEXT_CHARS = 100
@@ -16,13 +16,13 @@ _LEFT_OUT = {
 }
 
 
-def lines(record: Record) -> Iterator[str]:
+def lines(record: Figures) -> Iterator[str]:
     for part in (_overview, _examples, _classes, _reviewed):
         if found := list(part(record)):
             yield from map(printable, [""] * (part is not _overview) + found)
 
 
-def _overview(record: Record) -> Iterator[str]:
+def _overview(record: Figures) -> Iterator[str]:
     traffic = record["traffic"]
     for side, profile in record["profiles"].items():
         yield (
@@ -39,7 +39,7 @@ def _overview(record: Record) -> Iterator[str]:
     )
 
 
-def _examples(record: Record) -> Iterator[str]:
+def _examples(record: Figures) -> Iterator[str]:
     for side in ("old", "new"):
         if examples := record["examples"][f"only_{side}"]:
             yield f"The strangest that only the {side} profile flags"
@@ -49,7 +49,7 @@ def _examples(record: Record) -> Iterator[str]:
             yield f"  {example['old']['p_value']:>7.4f} {example['new']['p_value']:>7.4f}  {text}"
 
 
-def _classes(record: Record) -> Iterator[str]:
+def _classes(record: Figures) -> Iterator[str]:
     if not (changed := [each for each in record["classes"] if each["only_old"] or each["only_new"]]):
         return
     yield "Changes by predicted class"
@@ -63,7 +63,7 @@ def _classes(record: Record) -> Iterator[str]:
         yield f"  and {len(changed) - _CLASSES} more, which --json lists"
 
 
-def _reviewed(record: Record) -> Iterator[str]:
+def _reviewed(record: Figures) -> Iterator[str]:
     if not (reviewed := record["reviewed"]):
         return
     disputed = f", and {reviewed['disputed']:,} with decisions that conflict" * bool(reviewed["disputed"])
@@ -74,6 +74,6 @@ def _reviewed(record: Record) -> Iterator[str]:
             yield from (f"    {side}  {_rate(reviewed[kind][side])}" for side in ("old", "new"))
 
 
-def _rate(side: Record) -> str:
+def _rate(side: Figures) -> str:
     low, high = side["interval"]
     return f"{side['flagged']:,}, or {side['rate']:.1%} (95% interval {low:.1%} to {high:.1%})"

@@ -9,10 +9,11 @@ from layerwatch.connectors.files import Row
 from layerwatch.detectors.base import Features
 from layerwatch.errors import InputError
 from layerwatch.evaluation.separation import Array
-from layerwatch.monitor.inputs import Progress, Texts, as_rows
-from layerwatch.monitor.labels import output_numbers
-from layerwatch.monitor.profile import Profile, digest_set, measure
-from layerwatch.monitor.splits import sample_unseen
+from layerwatch.monitor.fitting.labels import output_numbers
+from layerwatch.monitor.fitting.splits import sample_unseen
+from layerwatch.monitor.profile.digests import digest_set
+from layerwatch.monitor.profile.inputs import Progress, Texts, as_rows
+from layerwatch.monitor.profile.profile import Profile, measure
 from layerwatch.text import printable
 
 MAX_ROWS = 10_000

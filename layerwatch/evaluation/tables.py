@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-Record = dict[str, Any]
+Figures = dict[str, Any]
 
 
 class Cell(NamedTuple):
@@ -37,13 +37,13 @@ _CONFIDENCE = {
 _RATES = ("recall", "false_flag_rate", "accuracy", "fpr95", "detection_error")
 
 
-def cell(measures: Record, name: str) -> Cell:
+def cell(measures: Figures, name: str) -> Cell:
     form = ".1%" if name in _RATES else ".3f"
     bounds = measures["intervals"].get(name, ())
     return Cell(format(measures[name], form), "–".join(format(bound, form) for bound in bounds))
 
 
-def false_flags(record: Record) -> str:
+def false_flags(record: Figures) -> str:
     known, stated = record["known"], f"{record['stated_false_flag_rate'] * 100:g}%"
     if known["false_flag_rate"] is None:
         return f"The false-flag rate of {stated} cannot be tested on the rows that calibrated it."
@@ -57,7 +57,7 @@ def false_flags(record: Record) -> str:
     return f"{rate.text} of known rows are flagged ({rate.interval}); the profile states {stated}.{verdict}"
 
 
-def separation_table(record: Record) -> Table:
+def separation_table(record: Figures) -> Table:
     rows = [
         [Cell(ood["name"]), Cell(f"{ood['rows']:,}"), *(cell(ood, name) for name in _SEPARATION)]
         for ood in record["ood"]
@@ -66,7 +66,7 @@ def separation_table(record: Record) -> Table:
     return Table("Detection", caption, ["OOD file", "Rows", *_SEPARATION.values()], rows)
 
 
-def confidence_table(record: Record) -> Table | None:
+def confidence_table(record: Figures) -> Table | None:
     if not (found := record["confidence"]):
         return None
     rows = [
@@ -78,7 +78,7 @@ def confidence_table(record: Record) -> Table | None:
     return Table("Confidence", caption, ["Probabilities of", *_CONFIDENCE.values()], rows)
 
 
-def ranking_table(record: Record, top: int | None = None) -> Table:
+def ranking_table(record: Figures, top: int | None = None) -> Table:
     """The `top` methods, the profile's own wherever it ranks, and the best oracle."""
     found = record["comparison"]
     methods, own = found["methods"], record["detector"]
@@ -96,7 +96,7 @@ def ranking_table(record: Record, top: int | None = None) -> Table:
     return Table("Comparison", caption, ["Detector", "Rank", "AUROC", "FPR95"], rows, marked)
 
 
-def skipped_lines(record: Record) -> list[str]:
+def skipped_lines(record: Figures) -> list[str]:
     lines = []
     for skip in (record["comparison"] or {}).get("skipped", ()):
         names, more = skip["detectors"][:3], len(skip["detectors"]) - 3

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from layerwatch.detectors.base import Detector, Features, LayerScore, Supervised
-from layerwatch.detectors.layerwise import (
+from layerwatch.detectors.layerwise.detector import (
     CHUNK,
     STATES,
     CrossFitted,
@@ -18,8 +18,8 @@ from layerwatch.detectors.layerwise import (
     fit_classes,
     in_chunks,
 )
+from layerwatch.detectors.layerwise.pairings import SCORES
 from layerwatch.detectors.method import choices
-from layerwatch.detectors.paper import SCORES
 from layerwatch.detectors.registry import find_method, is_plug_in, new_detector
 from layerwatch.detectors.simple import SimpleDetector
 from layerwatch.errors import InputError

@@ -1,1 +1,1 @@
-"""The job: encoder, profile, scorer and watcher."""
+"""The monitor itself: from a Kafka record to a verdict, and from verdicts to windows and incidents."""

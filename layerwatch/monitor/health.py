@@ -1,9 +1,7 @@
-"""Whether the monitor is alive, ready, and out of work."""
+"""Whether the monitor is alive and ready."""
 
 import logging
 import time
-
-from layerwatch.connectors.transport import Standing
 
 log = logging.getLogger(__name__)
 
@@ -37,23 +35,3 @@ class Health:
     def not_alive(self) -> list[str]:
         silences = {part: time.monotonic() - beat for part, beat in self._beats.copy().items()}
         return [f"{part}: stuck for {s:.0f} seconds" for part, s in silences.items() if s > STUCK_SECONDS]
-
-
-class Idleness:
-    """How long a loop has had nothing to do, for `--until-idle`."""
-
-    def __init__(self) -> None:
-        self._since: float | None = None
-        self._caught_up = False
-
-    def working(self) -> None:
-        self._since = None
-
-    def resting(self, standing: Standing | None) -> None:
-        self._caught_up = standing is not None and standing.caught_up
-        if self._caught_up and self._since is None:
-            self._since = time.monotonic()
-
-    def at_least(self, seconds: float) -> bool:
-        since = self._since
-        return self._caught_up and since is not None and time.monotonic() - since >= seconds

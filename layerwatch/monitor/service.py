@@ -8,20 +8,22 @@ from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from layerwatch.connectors.kafka import KafkaTransport, transactional_id
+from layerwatch.connectors.kafka.transport import KafkaTransport, transactional_id
 from layerwatch.connectors.prometheus import serve_metrics
 from layerwatch.errors import InputError
+from layerwatch.monitor.cluster import cluster_for, output_topics
+from layerwatch.monitor.config.section import host_and_port
+from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.health import Health
 from layerwatch.monitor.metrics import Metrics
-from layerwatch.monitor.outbox import Outbox
-from layerwatch.monitor.receivers import receivers
-from layerwatch.monitor.settings import Settings, host_and_port
-from layerwatch.monitor.watcher import Watcher
+from layerwatch.monitor.watcher.loop import Watcher
+from layerwatch.monitor.watcher.outbox import Outbox
+from layerwatch.monitor.watcher.receivers import receivers
 
 if TYPE_CHECKING:
-    from layerwatch.monitor.profile import Profile
-    from layerwatch.monitor.profile_source import ProfileSource
-    from layerwatch.monitor.scorer import Scorer
+    from layerwatch.monitor.profile.profile import Profile
+    from layerwatch.monitor.scorer.loop import Scorer
+    from layerwatch.monitor.scorer.profile_swaps import ProfileSource
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,7 @@ class Service:
         self._profile = profile
         self._reload = reload
         self._source: ProfileSource | None = None
-        self._cluster = settings.kafka.cluster()
+        self._cluster = cluster_for(settings.kafka)
         self._receivers = {} if role == "scorer" else receivers(settings)
         self._metrics = Metrics(settings.name)
         self.health = Health()
@@ -67,7 +69,7 @@ class Service:
                 self._run_roles(stop, until_idle)
 
     def _load_profile(self) -> "Profile":
-        from layerwatch.monitor.profile_source import ProfileSource  # a watcher has no use for torch
+        from layerwatch.monitor.scorer.profile_swaps import ProfileSource  # a watcher has no use for torch
 
         self._source = ProfileSource(self._settings, self._reload)
         return self._source.load()
@@ -79,7 +81,7 @@ class Service:
         needed = None if self._role == "watcher" else topics.input
         self._cluster.wait_for_topic(needed, stop, waiting, needs_login=True)
         if not stop.is_set():
-            self._cluster.ensure_topics(topics.outputs(self._role))
+            self._cluster.ensure_topics(output_topics(topics, self._role))
 
     def _run_roles(self, stop: Event, until_idle: float | None) -> None:
         idle = Event()
@@ -114,12 +116,12 @@ class Service:
         read = partial(self._cluster.latest, kafka.topics.state, self._settings.name, kafka.watcher_group_id)
         outbox = stack.enter_context(closing(Outbox(self._receivers)))
         watcher = Watcher(self._settings, transport, read, self._metrics, self.health, outbox)
-        transport.subscribe(kafka.topics.scores, kafka.watcher_group_id, owner=watcher)
+        transport.subscribe(kafka.topics.scores, kafka.watcher_group_id, offset_store=watcher)
         stack.enter_context(_in_thread(watcher.run, halt, stop))
         return watcher
 
     def _join_as_scorer(self, stack: ExitStack, stop: Event) -> "Scorer":
-        from layerwatch.monitor.scorer import Scorer
+        from layerwatch.monitor.scorer.loop import Scorer
 
         kafka = self._settings.kafka
         transport = self._transport(stack, "scorer", kafka.group_id, stop)

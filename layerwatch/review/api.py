@@ -16,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from layerwatch.errors import InputError, ServiceError
-from layerwatch.monitor.profile_folder import read_classes
+from layerwatch.monitor.profile.folder import read_classes
 from layerwatch.review import decisions, queue
 from layerwatch.review.guard import Guard
 from layerwatch.review.overview import overview

@@ -12,9 +12,10 @@ from typing import Any
 import uvicorn
 
 from layerwatch.errors import InputError, ServiceError
+from layerwatch.monitor.cluster import cluster_for
+from layerwatch.monitor.config.section import host_and_port, revealed
+from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.health import Health
-from layerwatch.monitor.section import revealed
-from layerwatch.monitor.settings import Settings, host_and_port
 from layerwatch.review.api import application
 from layerwatch.review.feeds import TOPICS, Feeds
 from layerwatch.review.guard import is_loopback
@@ -37,7 +38,7 @@ def serve_console(settings: Settings) -> Iterator[str]:
     host, port = host_and_port(review.listen)
     if not token and not is_loopback(host):
         raise InputError(f"review.listen is {review.listen}, which others can reach, so set review.token.")
-    cluster = settings.kafka.cluster()
+    cluster = cluster_for(settings.kafka)
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say otherwise
 
     with ExitStack() as stack:

@@ -8,7 +8,7 @@ import msgspec
 import orjson
 
 from layerwatch.connectors import label_studio
-from layerwatch.connectors.spreadsheet import write_csv
+from layerwatch.connectors.files.spreadsheet import write_csv
 from layerwatch.review import queue
 from layerwatch.review.records import Review
 from layerwatch.review.store import Store

@@ -8,13 +8,13 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from layerwatch.connectors import sheets, tables, workbooks
-from layerwatch.connectors.files import Row, label_name
-from layerwatch.connectors.spreadsheet import unescaped
-from layerwatch.connectors.tables import Cells, Columns, MissingColumn
-from layerwatch.connectors.textio import Lines, head, open_bytes
+from layerwatch.connectors.files import sheets, tables, workbooks
+from layerwatch.connectors.files.reader import Row, label_name
+from layerwatch.connectors.files.spreadsheet import unescaped
+from layerwatch.connectors.files.tables import Cells, Columns, MissingColumn
+from layerwatch.connectors.files.textio import Lines, head, open_bytes
 from layerwatch.errors import InputError
-from layerwatch.monitor.feedback import Feedback
+from layerwatch.monitor.fitting.feedback import Feedback
 from layerwatch.review.export import selected
 from layerwatch.review.queue import Decision, Selection, decision_named
 from layerwatch.review.store import Store

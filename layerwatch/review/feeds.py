@@ -9,12 +9,12 @@ from threading import Event
 import msgspec
 import orjson
 
-from layerwatch.connectors.kafka_base import BaseCluster
-from layerwatch.connectors.kafka_follower import Position, follow
-from layerwatch.connectors.transport import Record
+from layerwatch.connectors.kafka.cluster import Cluster
+from layerwatch.connectors.kafka.follower import Position, follow
+from layerwatch.connectors.kafka.interface import Record
 from layerwatch.errors import InputError, ServiceError
+from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.health import Health
-from layerwatch.monitor.settings import Settings
 from layerwatch.review.intake import admit
 from layerwatch.review.overview import note
 from layerwatch.review.records import Review
@@ -30,7 +30,7 @@ _RETRY_SECONDS = 2.0
 class Feeds:
     """Offsets are kept in the store, in the transaction that keeps their records."""
 
-    def __init__(self, settings: Settings, cluster: BaseCluster, store: Store, health: Health) -> None:
+    def __init__(self, settings: Settings, cluster: Cluster, store: Store, health: Health) -> None:
         self._settings, self._cluster, self._store, self._health = settings, cluster, store, health
         self._has_met_another = False
         self.unreadable = dict.fromkeys(TOPICS, 0)

@@ -9,7 +9,7 @@ import orjson
 from scipy.stats import binom
 
 from layerwatch.detectors.wilson import wilson_interval
-from layerwatch.monitor.drift.wording import details, headline
+from layerwatch.monitor.records.incident_text import details, headline
 from layerwatch.review.records import Incident, Notice, Window
 from layerwatch.times import parse_time
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from layerwatch.monitor.scores_topic import Count
+from layerwatch.monitor.records.scores import Count
 from layerwatch.text import Text
 
 _Share = Annotated[float, Meta(ge=0, le=1)]

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import regex
 
-from layerwatch.monitor.profile_folder import read_manifest
-from layerwatch.monitor.settings import Settings
+from layerwatch.monitor.config.settings import Settings
+from layerwatch.monitor.profile.folder import read_manifest
 from layerwatch.text import Text, parts
 
 if TYPE_CHECKING:
-    from layerwatch.monitor.profile import Profile
+    from layerwatch.monitor.profile.profile import Profile
 
 MAX_SPANS = 32  # each costs a forward pass. A longer text is left out several words at a time
 MAX_CHARS = 2_500  # of each part; about as much as a model with 512 tokens reads
@@ -22,7 +22,7 @@ _WORD = regex.compile(rf"\s*(?:{_SIGN}|[[\w'’]--{_SIGN}]+|[^\w\s]+)\s*", regex
 
 def drivers(profile: "Profile", text: Text) -> dict[str, Any]:
     """The text in spans. A span's `weight` is how far the score falls without it."""
-    from layerwatch.monitor.scoring import stream_verdicts
+    from layerwatch.monitor.profile.scoring import stream_verdicts
 
     words = [_WORD.findall(part[:MAX_CHARS]) for part in parts(text) if part is not None]
     size = max(1, math.ceil(sum(map(len, words)) / MAX_SPANS))
@@ -75,7 +75,7 @@ class Explainer:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     def _profile(self) -> "Profile":
-        from layerwatch.monitor.profile_source import ProfileSource
+        from layerwatch.monitor.scorer.profile_swaps import ProfileSource
 
         manifest = read_manifest(self._settings.profile)
         if self._loaded is None or self._loaded[0] != manifest:

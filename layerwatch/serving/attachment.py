@@ -15,10 +15,10 @@ import torch
 
 from layerwatch.detectors.registry import new_detector
 from layerwatch.errors import InputError
-from layerwatch.monitor import profile_folder
-from layerwatch.monitor.devices import PRECISIONS
-from layerwatch.monitor.model import borrow_model
-from layerwatch.monitor.profile import Profile
+from layerwatch.monitor.encoder.devices import PRECISIONS
+from layerwatch.monitor.encoder.model import borrow_model
+from layerwatch.monitor.profile import folder as profile_folder
+from layerwatch.monitor.profile.profile import Profile
 from layerwatch.serving.tap import Tap
 from layerwatch.serving.watch import Watch
 from layerwatch.text import Text
@@ -56,11 +56,12 @@ def attach(
             raise InputError("Give a profile's folder as `profile`, or a monitor's config file as `config`.")
         return Attachment(_load(Path(profile), model, tokenizer))
     # Here, so that verdicts alone need no Kafka library.
-    from layerwatch.monitor.config import load_settings
+    from layerwatch.monitor.cluster import cluster_for
+    from layerwatch.monitor.config.loading import load_settings
     from layerwatch.serving.publisher import Publisher
 
     settings = load_settings(Path(config))
-    cluster = settings.kafka.cluster()
+    cluster = cluster_for(settings.kafka)
     loaded = _load(Path(profile or settings.profile), model, tokenizer)
     return Attachment(loaded, partial(Publisher, loaded, settings, cluster))
 

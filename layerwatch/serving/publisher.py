@@ -10,20 +10,22 @@ import torch
 from prometheus_client import Counter
 
 from layerwatch import times
-from layerwatch.connectors.kafka_base import BaseCluster
-from layerwatch.connectors.kafka_client import NewTopicSettings
-from layerwatch.connectors.kafka_outlet import Outlet
+from layerwatch.connectors.kafka.background_producer import BackgroundProducer
+from layerwatch.connectors.kafka.client import NewTopicSettings
+from layerwatch.connectors.kafka.cluster import Cluster
+from layerwatch.connectors.kafka.interface import Record
 from layerwatch.connectors.prometheus import serve_metrics
-from layerwatch.connectors.transport import Record
 from layerwatch.errors import InputError
-from layerwatch.monitor.decoding import Message
-from layerwatch.monitor.drift.baseline import Baseline
+from layerwatch.monitor.config.section import host_and_port
+from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.health import Health
-from layerwatch.monitor.metrics import Metrics, ScorerMetrics
-from layerwatch.monitor.profile import Profile
-from layerwatch.monitor.records import RecordWriter
-from layerwatch.monitor.redaction import Redactor
-from layerwatch.monitor.settings import Settings, host_and_port
+from layerwatch.monitor.messages.decoding import Message
+from layerwatch.monitor.messages.redaction import Redactor
+from layerwatch.monitor.metrics import Metrics
+from layerwatch.monitor.profile.profile import Profile
+from layerwatch.monitor.records.baseline import Baseline
+from layerwatch.monitor.scorer.metrics import ScorerMetrics
+from layerwatch.monitor.scorer.outputs import RecordWriter
 from layerwatch.serving.watch import Watch, judge_together
 
 log = logging.getLogger(__name__)
@@ -36,7 +38,7 @@ _QUIET_SECONDS = 60.0  # between two reports of one kind of loss
 class Publisher:
     """`submit` never waits. What cannot be published is counted and logged."""
 
-    def __init__(self, profile: Profile, settings: Settings, cluster: BaseCluster) -> None:
+    def __init__(self, profile: Profile, settings: Settings, cluster: Cluster) -> None:
         self._profile = profile
         self._id, self._sequence = f"attached-{uuid.uuid4().hex[:12]}", 0
         baseline = Baseline.of(profile.calibration, profile.encoder.labels)
@@ -63,7 +65,7 @@ class Publisher:
             log.warning("%s This process publishes without serving metrics.", error)
 
         topics = settings.kafka.topics
-        self._outlet = Outlet(
+        self._producer = BackgroundProducer(
             cluster,
             {topics.scores: NewTopicSettings(1), topics.review: NewTopicSettings()},
             lambda count, why: self.lose("kafka", count, why),
@@ -92,7 +94,7 @@ class Publisher:
         self._closing = True
         self._due.set()
         self._thread.join()
-        self._outlet.close(seconds)
+        self._producer.close(seconds)
         self._server.close()
 
     def _run(self) -> None:
@@ -107,7 +109,7 @@ class Publisher:
                 watches, self._waiting, self._rows = self._waiting, [], 0
             try:
                 self._publish(watches, now, time.perf_counter() - started)
-                self._outlet.send([self._writer.presence(now, leaving=last)])
+                self._producer.send([self._writer.presence(now, leaving=last)])
             except Exception as error:  # such as a full GPU; later calls may fare better
                 self.lose("failed", sum(len(watch.texts) for watch in watches), repr(error))
 
@@ -127,7 +129,7 @@ class Publisher:
         records, writer = [message.record for message in messages], self._writer
         with self._metrics.stage("settle"):
             reviews = writer.reviews(messages, verdicts)
-            self._outlet.send([*reviews, *writer.scores(records, messages, verdicts, 1, now)])
+            self._producer.send([*reviews, *writer.scores(records, messages, verdicts, 1, now)])
         self._metrics.count(records, verdicts, (), waited)
 
 

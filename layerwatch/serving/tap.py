@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from layerwatch.detectors.base import Features
-from layerwatch.monitor.encoder import Encoder
-from layerwatch.monitor.pooling import Pool, layer_states
+from layerwatch.monitor.encoder.encoder import Encoder
+from layerwatch.monitor.encoder.pooling import Pool, layer_states
 
 _SAME_STATES = 0.02  # a relative difference that bf16 can make
 

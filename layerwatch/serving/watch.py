@@ -9,9 +9,9 @@ import torch
 from layerwatch import times
 from layerwatch.detectors.base import Features
 from layerwatch.errors import InputError
-from layerwatch.monitor.inputs import as_rows
-from layerwatch.monitor.profile import Profile
-from layerwatch.monitor.verdict import Verdict
+from layerwatch.monitor.profile.inputs import as_rows
+from layerwatch.monitor.profile.profile import Profile
+from layerwatch.monitor.profile.verdict import Verdict
 from layerwatch.serving.tap import Capture
 from layerwatch.text import Text, segment_name
 

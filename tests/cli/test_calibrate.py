@@ -5,7 +5,7 @@ import yaml
 
 import layerwatch
 from layerwatch.connectors.files import Row
-from layerwatch.monitor.drift.baseline import Baseline
+from layerwatch.monitor.records.baseline import Baseline
 from tests.support.models import CALIBRATION, NORMAL, STRANGE
 
 START = 1_700_000_000_000

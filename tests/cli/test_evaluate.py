@@ -8,7 +8,7 @@ from sklearn import metrics
 
 import layerwatch
 from layerwatch import InputError
-from layerwatch.detectors.isolation_forest import IsolationForest
+from layerwatch.detectors.layerwise.isolation_forest import IsolationForest
 from layerwatch.detectors.registry import DETECTORS
 from layerwatch.evaluation.comparison import Compare
 from tests.support import needs

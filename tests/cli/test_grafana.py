@@ -10,8 +10,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import yaml
 
-from layerwatch.monitor.receivers import receivers
-from layerwatch.monitor.settings import Settings
+from layerwatch.monitor.config.settings import Settings
+from layerwatch.monitor.watcher.receivers import receivers
 from tests.support import schemas
 from tests.support.streams import one_incident
 

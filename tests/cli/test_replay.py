@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from matplotlib.image import imread
 
 from layerwatch.detectors.drift.base import BLOCK
+from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.service import Service
-from layerwatch.monitor.settings import Settings
 from layerwatch.times import iso, parse_time, parse_time_or_age
 from tests.support.models import CALIBRATION, NORMAL, STRANGE
 

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.service import Service
-from layerwatch.monitor.settings import Settings
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,9 @@ import yaml
 from typer.main import get_command
 
 from layerwatch.cli.app import app
-from layerwatch.monitor.config import load_settings
+from layerwatch.monitor.config.loading import load_settings
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 
 

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 import pytest
 from typer.main import get_command
 
-from layerwatch.monitor.config import load_settings
-from layerwatch.monitor.settings import host_and_port
+from layerwatch.monitor.config.loading import load_settings
+from layerwatch.monitor.config.section import host_and_port
 from tests.deploy.files import (
     DEPLOY,
     image_command,

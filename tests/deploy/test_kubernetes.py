@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from layerwatch.monitor.settings import host_and_port
+from layerwatch.monitor.config.section import host_and_port
 from tests.deploy.files import (
     DEPLOY,
     image_environment,

@@ -11,13 +11,13 @@ from sklearn import covariance, ensemble
 
 from layerwatch.detectors.base import Features
 from layerwatch.detectors.conformal import Conformal, rows_needed
-from layerwatch.detectors.cosine import Cosine
 from layerwatch.detectors.fusion import Fusion
-from layerwatch.detectors.irw import IRW
-from layerwatch.detectors.isolation_forest import IsolationForest, grow_trees
-from layerwatch.detectors.layerwise import cross_fitted_traces
-from layerwatch.detectors.mahalanobis import Mahalanobis, ledoit_wolf
-from layerwatch.detectors.per_class import class_traces
+from layerwatch.detectors.layerwise.cosine import Cosine
+from layerwatch.detectors.layerwise.detector import cross_fitted_traces
+from layerwatch.detectors.layerwise.irw import IRW
+from layerwatch.detectors.layerwise.isolation_forest import IsolationForest, grow_trees
+from layerwatch.detectors.layerwise.mahalanobis import Mahalanobis, ledoit_wolf
+from layerwatch.detectors.layerwise.per_class import class_traces
 from layerwatch.detectors.wilson import wilson_interval
 from tests.support.numbers import normal
 

@@ -1,6 +1,5 @@
 import contextlib
 import re
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -13,8 +12,9 @@ from layerwatch.detectors.base import Detector
 from layerwatch.detectors.registry import DETECTORS, method_names, new_detector
 from layerwatch.evaluation import comparison, conformance
 from tests.support.models import CALIBRATION, NORMAL, OTHERS, REFERENCE
+from tests.support.paths import ROOT
 
-DOCS = (Path(__file__).parents[2] / "docs" / "detectors.md").read_text(encoding="utf-8")
+DOCS = (ROOT / "docs" / "detectors.md").read_text(encoding="utf-8")
 
 
 def test_options_reach_the_detector():

@@ -10,8 +10,8 @@ import pytest
 
 import layerwatch
 from layerwatch.errors import InputError, ServiceError
+from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.service import Service
-from layerwatch.monitor.settings import Settings
 from scripts.local_kafka import LocalKafka
 from tests.support import needs
 from tests.support.models import NORMAL, OTHERS

@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from layerwatch.monitor.settings import Settings
+from layerwatch.monitor.config.settings import Settings
 from layerwatch.review.console import serve_console
 from layerwatch.review.feeds import Feeds
 from layerwatch.review.store import Store

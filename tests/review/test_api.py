@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import layerwatch
 from layerwatch import InputError
-from layerwatch.monitor.windows import Window
+from layerwatch.monitor.watcher.windows import Window
 from layerwatch.review.overview import expected_band, note
 from layerwatch.review.words import MAX_SPANS, drivers
 from tests.support.reviews import NOW, Api, fill, record

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from layerwatch.connectors.spreadsheet import escaped, unescaped, write_csv
+from layerwatch.connectors.files.spreadsheet import escaped, unescaped, write_csv
 from layerwatch.review import export
 from layerwatch.review.decisions import decide
 from layerwatch.review.store import Store

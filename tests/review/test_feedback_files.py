@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from layerwatch.connectors.files import Row
 from layerwatch.errors import InputError
-from layerwatch.monitor.feedback import Feedback
+from layerwatch.monitor.fitting.feedback import Feedback
 from layerwatch.review.decisions import decide
 from layerwatch.review.export import as_csv, as_json_lines, selected
 from layerwatch.review.feedback import read_feedback

@@ -10,12 +10,12 @@ import yaml
 from confluent_kafka.admin import AdminClient, NewPartitions
 
 import layerwatch
-from layerwatch.connectors import kafka_follower
-from layerwatch.connectors.transport import Record
-from layerwatch.monitor.decoding import Message
-from layerwatch.monitor.records import RecordWriter
-from layerwatch.monitor.settings import Settings
-from layerwatch.monitor.verdict import Verdict
+from layerwatch.connectors.kafka import follower as kafka_follower
+from layerwatch.connectors.kafka.interface import Record
+from layerwatch.monitor.config.settings import Settings
+from layerwatch.monitor.messages.decoding import Message
+from layerwatch.monitor.profile.verdict import Verdict
+from layerwatch.monitor.scorer.outputs import RecordWriter
 from layerwatch.review.console import serve_console
 from layerwatch.review.store import Store
 from scripts.local_kafka import free_port

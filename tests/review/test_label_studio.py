@@ -17,9 +17,9 @@ from layerwatch.review.export import selected
 from layerwatch.review.importing import Fate
 from layerwatch.review.queue import Selection
 from layerwatch.review.retention import expire
+from tests.support.paths import FIXTURES
 from tests.support.reviews import NOW, fill, record
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 EXPORT = (FIXTURES / "label-studio" / "export.json").read_text(encoding="utf-8")
 ODD = '$text <i>&amp; "fees"'
 DAY = 86_400_000

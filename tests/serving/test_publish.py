@@ -4,17 +4,17 @@ import json
 import os
 import sys
 import urllib.request
-from pathlib import Path
 from threading import Event
 
 import pytest
 import yaml
 
 import layerwatch
-from layerwatch.monitor import scores_topic
-from layerwatch.monitor.records import RecordWriter
+from layerwatch.monitor.records import scores as scores_topic
+from layerwatch.monitor.scorer.outputs import RecordWriter
 from scripts.local_kafka import free_port
 from tests.support.models import NORMAL, STRANGE, load_live
+from tests.support.paths import ROOT
 from tests.support.services import Endpoints, Topics, eventually, process, running
 from tests.support.streams import START, Stream, Traffic
 
@@ -76,7 +76,7 @@ def test_serving_goes_on_without_kafka_and_what_is_lost_is_counted(model, profil
 
 def test_the_example_answers_and_publishes_before_it_stops(topics, model, profile_folder, tmp_path):
     port, log = free_port(), tmp_path / "log"
-    example = Path(__file__).parents[2] / "examples" / "serve.py"
+    example = ROOT / "examples" / "serve.py"
     command = [
         sys.executable,
         example,

@@ -4,18 +4,19 @@ import os
 
 import pytest
 
-from layerwatch.connectors.transport import Batching
-from layerwatch.monitor.kafka_settings import Kafka
+from layerwatch.connectors.kafka.interface import PollLimits
+from layerwatch.monitor.cluster import cluster_for
+from layerwatch.monitor.config.kafka import Kafka
 from tests.support.services import eventually
 
 CLIENTS = ["confluent-kafka", "kafka-python"]
 FULL_MATRIX = bool(os.environ.get("LAYERWATCH_FULL_MATRIX"))
-BIG = Batching(max_messages=1000, max_bytes=10**6, max_wait=0.3)
+BIG = PollLimits(max_messages=1000, max_bytes=10**6, max_wait=0.3)
 
 
 def cluster_of(client, connection, options=None, **keys):
     options = {name: str(value) for name, value in (options or {}).items()}
-    return Kafka(client=client, topics={"input": "in"}, options=options, **connection, **keys).cluster()
+    return cluster_for(Kafka(client=client, topics={"input": "in"}, options=options, **connection, **keys))
 
 
 def cases(usual, rest):
@@ -31,5 +32,5 @@ def take(transport, count):
 
 def caught_up(transport):
     assert not transport.poll(BIG)
-    standing = transport.standing()
-    return standing if standing is not None and standing.lags and standing.caught_up else None
+    lag = transport.consumer_lag()
+    return lag if lag is not None and lag.lags and lag.caught_up else None

@@ -3,16 +3,16 @@
 import csv
 import io
 import zipfile
-from pathlib import Path
 from xml.sax.saxutils import escape
 
 import openpyxl
 
-from layerwatch.connectors.files import read_rows
-from layerwatch.connectors.tables import Columns
+from layerwatch.connectors.files.reader import read_rows
+from layerwatch.connectors.files.tables import Columns
+from tests.support.paths import FIXTURES
 
 # A sheet of notes, then the rows of the workbook tests under a title. openpyxl cannot write this format.
-XLS = (Path(__file__).parents[1] / "fixtures" / "titled.xls").read_bytes()
+XLS = (FIXTURES / "titled.xls").read_bytes()
 
 
 def read(folder, name, content, encoding=None, sheet="", **columns):

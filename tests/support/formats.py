@@ -2,9 +2,9 @@
 
 import json
 
-from layerwatch.connectors.transport import Record, Standing
-from layerwatch.monitor.decoding import Message, Reject
-from layerwatch.monitor.verdict import Neighbour, Verdict
+from layerwatch.connectors.kafka.interface import ConsumerLag, Record
+from layerwatch.monitor.messages.decoding import Message, Reject
+from layerwatch.monitor.profile.verdict import Neighbour, Verdict
 from tests.support.streams import START, Stream, Traffic
 
 
@@ -17,7 +17,7 @@ def records():
         "review": stream.writer.review(message, verdict),
         "dead_letter": stream.writer.dead_letter(Reject(source, "not_text", "the text is a number")),
         "scores": next(stream.writer.scores([source], [message], [verdict], 1, START)),
-        "progress": stream.writer.progress(Standing(1, {0: 0}, 0), 2 * START),
+        "progress": stream.writer.progress(ConsumerLag(1, {0: 0}, 0), 2 * START),
     }
     stream.writer.repeat_baseline()
     stream.send(traffic(200, 0.4, topics=["refund"]) + traffic(1000))

@@ -17,9 +17,10 @@ import yaml
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from layerwatch.cli.grafana import DASHBOARDS
-from layerwatch.connectors.kafka_cluster import Cluster, NewTopicSettings
+from layerwatch.connectors.kafka.client import NewTopicSettings
+from layerwatch.connectors.kafka.confluent.cluster import ConfluentCluster
+from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.service import Service
-from layerwatch.monitor.settings import Settings
 from scripts.local_kafka import free_port
 
 
@@ -49,7 +50,7 @@ class Topics:
     def __init__(self, address, partitions=3, create=True):
         self.address = address
         self.input = f"in-{uuid.uuid4().hex[:8]}"
-        self.cluster = Cluster(address, {"log_level": 0, "message.max.bytes": 10**7})
+        self.cluster = ConfluentCluster(address, {"log_level": 0, "message.max.bytes": 10**7})
         self._partitions = partitions
         self._producer = self.cluster.producer()
         if create:

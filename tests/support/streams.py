@@ -4,16 +4,16 @@ from itertools import count
 
 import numpy as np
 
-from layerwatch.connectors.transport import Record, Standing
+from layerwatch.connectors.kafka.interface import ConsumerLag, Record
 from layerwatch.detectors.accuracy import AccuracyCurve
-from layerwatch.monitor import scores_topic
-from layerwatch.monitor.calibration import Calibration
-from layerwatch.monitor.decoding import Message
-from layerwatch.monitor.drift.baseline import Baseline
-from layerwatch.monitor.ledger import Ledger
-from layerwatch.monitor.records import RecordWriter
-from layerwatch.monitor.settings import Settings
-from layerwatch.monitor.verdict import Verdict
+from layerwatch.monitor.config.settings import Settings
+from layerwatch.monitor.messages.decoding import Message
+from layerwatch.monitor.profile.calibration import Calibration
+from layerwatch.monitor.profile.verdict import Verdict
+from layerwatch.monitor.records import scores as scores_topic
+from layerwatch.monitor.records.baseline import Baseline
+from layerwatch.monitor.scorer.outputs import RecordWriter
+from layerwatch.monitor.watcher.ledger import Ledger
 
 LABELS = ["a", "b", "c", "d"]
 START = 1_700_000_000_000
@@ -97,7 +97,7 @@ class Stream:
         return [record for record in self.records if record["type"] == "incident"]
 
     def windows(self):
-        self._feed([self.writer.progress(Standing(1, {0: 0}, 0), 2 * START)])
+        self._feed([self.writer.progress(ConsumerLag(1, {0: 0}, 0), 2 * START)])
         return [record for record in self.records if record["type"] == "window"]
 
     def _feed(self, outputs):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from river.drift import ADWIN
 
-from layerwatch.detectors.drift.base import BLOCK, RECOVERY, Promise
+from layerwatch.detectors.drift.base import BLOCK, RECOVERY, FalseAlarmBudget
 
 STEPS = 20
 _CLOCK = 8  # ADWIN looks for a change once in this many blocks
@@ -56,8 +56,8 @@ class AdwinTest:
     them whenever there are `memory`, so that a restart changes nothing.
     """
 
-    def __init__(self, scale: Scale, promise: Promise, memory: int, state: AdwinState) -> None:
-        self._usual, self._promise, self._memory, self._state = scale.usual, promise, memory, state
+    def __init__(self, scale: Scale, budget: FalseAlarmBudget, memory: int, state: AdwinState) -> None:
+        self._usual, self._budget, self._memory, self._state = scale.usual, budget, memory, state
         self._rebuild(state.means)
 
     @property
@@ -82,7 +82,7 @@ class AdwinTest:
         state = self._state
         values, age = np.array(state.means), self.age(state.means)
         before, after = max(values[:-age].mean(), self._usual), values[-age:]
-        if after.mean() - 3 * after.std() / math.sqrt(age) <= before + self._promise.tolerance:
+        if after.mean() - 3 * after.std() / math.sqrt(age) <= before + self._budget.tolerance:
             self._rebuild(state.means[-age:])
             return False
         state.rise = float(before), float(after.mean())
@@ -108,7 +108,7 @@ class AdwinTest:
         return True
 
     def _rebuild(self, means: list[float]) -> None:
-        self._adwin = ADWIN(delta=_CLOCK * BLOCK / self._promise.patience, clock=_CLOCK)
+        self._adwin = ADWIN(delta=_CLOCK * BLOCK / self._budget.messages_per_false_alarm, clock=_CLOCK)
         for mean in means:
             self._adwin.update(mean)
         self._state.means = means

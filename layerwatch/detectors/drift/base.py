@@ -12,8 +12,8 @@ BLOCK = 8  # messages weighed at once. It is several times faster than one at a 
 RECOVERY = 9.0
 
 
-class Promise(NamedTuple):
-    patience: float  # clean messages for each false alarm of one test
+class FalseAlarmBudget(NamedTuple):
+    messages_per_false_alarm: float  # clean messages for each false alarm of one test
     tolerance: float  # a share of OOD messages that still counts as clean
 
     def risk(self, rows: int, share: float = 0.0) -> float:
@@ -23,7 +23,7 @@ class Promise(NamedTuple):
         of traffic is harder to mislead, and may risk more. In simulations with uniform p-values and
         50 to 20,000 rows, false alarms then came to at most a third of the budget.
         """
-        return min(0.25, max(1, share * rows / 30) * min(0.02, 30 * rows / self.patience))
+        return min(0.25, max(1, share * rows / 30) * min(0.02, 30 * rows / self.messages_per_false_alarm))
 
 
 class DriftTest(Protocol):

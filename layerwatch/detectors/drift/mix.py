@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from layerwatch.detectors.drift.base import RECOVERY, Promise, likeliest_age, upper_bound
+from layerwatch.detectors.drift.base import RECOVERY, FalseAlarmBudget, likeliest_age, upper_bound
 
 _BLOCK = 64
 _TOLERATED_ODDS = 2.0  # real traffic's mix wanders, so a class may double its odds
@@ -29,16 +29,16 @@ class MixTest:
     `counts` are those of the calibration rows, and values index them.
     """
 
-    def __init__(self, counts: Sequence[int], promise: Promise, state: MixState) -> None:
+    def __init__(self, counts: Sequence[int], budget: FalseAlarmBudget, state: MixState) -> None:
         rows = sum(counts)
         usual = (np.array(counts) + 0.5) / (rows + 1)
-        bound = upper_bound(counts, rows, promise.risk(rows) / len(counts))
-        worst = np.maximum(expit(logit(bound) + math.log(_TOLERATED_ODDS)), bound + promise.tolerance)
+        bound = upper_bound(counts, rows, budget.risk(rows) / len(counts))
+        worst = np.maximum(expit(logit(bound) + math.log(_TOLERATED_ODDS)), bound + budget.tolerance)
         worst = worst.clip(max=1 - 1e-9)
         risen = expit(logit(worst) + np.log(_RISES)[:, None])
         self._drift = _log_ratios(risen, worst)
         self._recovery = _log_ratios(usual, risen[0])
-        self._threshold = promise.patience * risen.size
+        self._threshold = budget.messages_per_false_alarm * risen.size
         self._state = state
         state.sums = state.sums or np.zeros_like(risen).tolist()
 

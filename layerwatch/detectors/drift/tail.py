@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri
 
-from layerwatch.detectors.drift.base import RECOVERY, Promise, likeliest_age, upper_bound
+from layerwatch.detectors.drift.base import RECOVERY, FalseAlarmBudget, likeliest_age, upper_bound
 
 LEVELS = (0.25, 0.1, 0.05, 0.02, 0.01, 0.003, 0.001)  # the p-values at which bins meet
 _SHARES = (0.015, 0.05, 0.15, 0.4)  # of traffic that might have changed
@@ -62,13 +62,13 @@ class Ratios(NamedTuple):
 
 
 @lru_cache(maxsize=512)
-def ratios(rows: int, ranks: tuple[int, ...], promise: Promise) -> Ratios:
+def ratios(rows: int, ranks: tuple[int, ...], budget: FalseAlarmBudget) -> Ratios:
     """Each drift ratio rises with the bin and has mean 1 under the worst clean traffic.
 
     So its mean is at most 1 for any traffic whose tails are lighter, which is all that the test needs.
     """
     levels = np.array(ranks) / (rows + 1)
-    tolerated = levels + promise.tolerance * (ndtr(_SHIFTS[-1] + ndtri(levels)) - levels)
+    tolerated = levels + budget.tolerance * (ndtr(_SHIFTS[-1] + ndtri(levels)) - levels)
 
     def moved(shift: float, risk: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """By bin: the worst clean traffic's share, and how many times that moved messages have."""
@@ -77,9 +77,9 @@ def ratios(rows: int, ranks: tuple[int, ...], promise: Promise) -> Ratios:
 
     drift, recovery = [], []
     for shift in _SHIFTS:
-        worst, lift = moved(shift, promise.risk(rows))  # so that an unlucky calibration recovers too
+        worst, lift = moved(shift, budget.risk(rows))  # so that an unlucky calibration recovers too
         for share in _SHARES:
-            drift.append(1 - share + share * moved(shift, promise.risk(rows, share))[1])
+            drift.append(1 - share + share * moved(shift, budget.risk(rows, share))[1])
             # A large drift may end quickly. A marginal one must not, or it would come and go.
             left = min(share / 4, _MAX_RECOVERY_SHARE)
             recovery.append(np.log(_masses(levels) / (worst * (1 - left + left * lift))))
@@ -106,17 +106,17 @@ class TailTest:
     """Alarms when too many values lie in the calibration's tail (Shiryaev, 1963; Roberts, 1966).
 
     Each hypothesis keeps R = (R + block's length) x the block's likelihood ratio. On clean traffic their
-    mean grows by at most 1 a message in expectation, so it takes at least `patience` messages on average
-    to reach `patience`.
+    mean grows by at most 1 a message in expectation, so it takes at least N messages on average to
+    reach the threshold N = `messages_per_false_alarm`.
 
-    >>> test = TailTest(Tail.of(np.arange(2000.0), 0), Promise(1e6, 0.003), TailState())
+    >>> test = TailTest(Tail.of(np.arange(2000.0), 0), FalseAlarmBudget(1e6, 0.003), TailState())
     >>> test.update([0, 1, 0, 0]), test.update([7, 7, 7, 7]), test.drifting
     (False, True, True)
     """
 
-    def __init__(self, tail: Tail, promise: Promise, state: TailState) -> None:
-        self._drift, self._recovery = ratios(tail.rows, tail.ranks, promise)
-        self._threshold = promise.patience * len(state.sums)
+    def __init__(self, tail: Tail, budget: FalseAlarmBudget, state: TailState) -> None:
+        self._drift, self._recovery = ratios(tail.rows, tail.ranks, budget)
+        self._threshold = budget.messages_per_false_alarm * len(state.sums)
         self._state = state
 
     @property

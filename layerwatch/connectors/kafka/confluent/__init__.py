@@ -1,0 +1,1 @@
+"""The client interfaces on confluent-kafka, the default library."""

@@ -1,0 +1,71 @@
+"""What the scorer and the watcher need from a message broker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+
+class Record(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int | None  # ms since the epoch
+    value: bytes | None  # None is a tombstone
+    headers: tuple[tuple[str, bytes | None], ...] = ()
+
+
+class Output(NamedTuple):
+    topic: str
+    key: str
+    value: bytes
+    partition: int | None = None  # None: chosen by the key
+
+
+@dataclass(frozen=True)
+class PollLimits:
+    max_messages: int
+    max_bytes: int  # the message that reaches it ends the batch
+    max_wait: float  # seconds from a batch's first message
+
+
+@dataclass(frozen=True)
+class ConsumerLag:
+    """Where a consumer stands in its topic."""
+
+    partitions: int  # in the whole topic
+    lags: dict[int, int | None]  # messages left in each partition that it owns; None if not known yet
+    expired: int  # offsets that retention has deleted unread, since it started
+
+    @property
+    def caught_up(self) -> bool:
+        return all(lag == 0 for lag in self.lags.values())
+
+
+class TransactionAborted(Exception):
+    """A transaction did not commit, or may not have. Polling goes on from the last one that did."""
+
+
+class OffsetStore(Protocol):
+    """Keeps a consumer's offsets. It is called inside `poll`, and before TransactionAborted is raised."""
+
+    def on_assign(self, partition: int) -> int | None:
+        """Returns the offset to read from, or None for the beginning."""
+
+    def on_revoke(self, partition: int) -> None: ...
+
+
+class Transport(Protocol):
+    """One consumer group member on one topic, with a producer."""
+
+    def poll(self, batching: PollLimits) -> list[Record]:
+        """The next batch, in offset order within each partition. Returns soon if there is none."""
+
+    def settle(self, records: Sequence[Record], outputs: Sequence[Output]) -> None:
+        """Produce the outputs, wait until each is confirmed, and only then commit the records.
+
+        Raises ServiceError, with nothing committed, if an output is refused. A transport that does
+        all this in one transaction may raise TransactionAborted.
+        """
+
+    def consumer_lag(self, fresh: bool = False) -> ConsumerLag | None:
+        """None while outside the group or cut off. `fresh` asks the broker, not its last answer."""

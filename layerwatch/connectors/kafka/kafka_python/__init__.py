@@ -1,0 +1,1 @@
+"""The client interfaces on kafka-python."""

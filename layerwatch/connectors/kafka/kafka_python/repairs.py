@@ -1,0 +1,126 @@
+"""Repairs to kafka-python 3.0. Every use of its private names is here."""
+
+from typing import Any
+
+from kafka import KafkaAdminClient, errors
+from kafka.net.compat import KafkaNetClient
+from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
+from kafka.protocol.admin import DescribeGroupsRequest
+
+from layerwatch.connectors.kafka.client import KafkaFailure
+from layerwatch.connectors.kafka.kafka_python.errors import failure
+
+
+class _Connections(KafkaConnectionManager):  # type: ignore[misc]
+    def __init__(self, net: Any, **settings: Any) -> None:
+        super().__init__(net, **settings)
+        # The client drops this setting, so a consumer would create the topic that it misses.
+        self.cluster.config["allow_auto_create_topics"] = settings.get("allow_auto_create_topics", True)
+        self.failures: dict[str, KafkaFailure] = {}  # by bootstrap server
+        self.is_starting = True
+
+    async def _connect(self, node: Any, conn: Any, **options: Any) -> None:
+        if self.is_starting:
+            conn.init_future.add_errback(self._note, node.node_id)
+        await super()._connect(node, conn, **options)
+
+    async def _build_transport(self, node: Any, timeout_at: float | None = None) -> Any:
+        transport = await super()._build_transport(node, timeout_at)
+        receive = transport._sock_recv
+
+        def keeping_last_words() -> tuple[bytes, Exception | None]:
+            # The client drops what it reads together with a hang-up, such as why a login was refused.
+            # The next read meets the hang-up again.
+            data, error = receive()
+            return data, None if data else error
+
+        transport._sock_recv = keeping_last_words
+        return transport
+
+    def _note(self, server: str, error: BaseException) -> None:
+        if not self.is_starting or self.closed or not self.cluster.is_bootstrap(server):
+            return
+        if server not in self._refusers():
+            self.failures[server] = failure(error)
+        if len(self._refusers()) == len(self.cluster.bootstrap_brokers()):
+            self._net.call_soon(self.close)  # or it would try the same login until its time is up
+
+    def _refusers(self) -> set[str]:
+        return {server for server, cause in self.failures.items() if cause.kind == "login"}
+
+
+class Network:
+    """The `kafka_client` setting of one client. A constructor that cannot connect only says "timeout"."""
+
+    def __init__(self) -> None:
+        self._client: Any = None
+
+    def __call__(self, **settings: Any) -> Any:
+        selector = NetworkSelector(**settings)
+        self._connections = _Connections(selector, **settings)
+        self._client = KafkaNetClient(selector, self._connections)
+        return self._client
+
+    def started(self) -> None:
+        """From now on, a refused login is waited out."""
+        self._connections.is_starting = False
+
+    def abandon(self) -> list[KafkaFailure]:
+        """Ends the thread that a failed constructor leaves running. Returns why connections failed."""
+        if self._client is None:
+            return []
+        self._client.close()
+        return list(self._connections.failures.values())
+
+
+class Admin(KafkaAdminClient):  # type: ignore[misc]
+    def _describe_groups_request(self, group_ids: Any) -> Any:
+        # From version 6, a group that nobody has joined is an error, without its operations.
+        return DescribeGroupsRequest(
+            groups=list(group_ids), include_authorized_operations=True, max_version=5
+        )
+
+
+def close_at_once(producer: Any) -> None:
+    """Gives up what is unsent. The client's own close only raises then, and its thread goes on sending."""
+    try:
+        producer.close(timeout=0)
+    except errors.KafkaError:
+        producer._sender.force_close()
+
+
+class Joins:
+    """Lets a consumer's join run to its end, however short the polls are.
+
+    The client only finishes a join inside a poll. It throws away one that is answered between two polls,
+    and forgets one that new metadata had caused. That leaves it without heartbeats or partitions for good.
+    """
+
+    def __init__(self, consumer: Any) -> None:
+        self._coordinator = consumer._coordinator
+        self._join = self._coordinator.ensure_active_group_async
+        self._coordinator.ensure_active_group_async = self._wait
+        self._task: Any = None
+        # Or a poll could begin to fetch while the join's last step changes the assignment.
+        need_rejoin = self._coordinator.need_rejoin
+        self._coordinator.need_rejoin = lambda: self.under_way or need_rejoin()
+
+    @property
+    def under_way(self) -> bool:
+        """Only a poll starts one. Until it ends, the generation and the assignment may not match."""
+        return self._task is not None and not self._task.is_done
+
+    async def _wait(self, timeout_ms: float | None = None) -> bool:
+        coordinator, manager = self._coordinator, self._coordinator._manager
+        if self._task is None or self._task.succeeded():
+            if not coordinator.need_rejoin():
+                return True
+            coordinator.request_rejoin()  # which holds until a join has ended well
+            self._task = manager.call_soon(self._join)
+        try:
+            return bool(await manager.wait_for(self._task, timeout_ms))
+        except Exception as error:
+            if error is self._task.exception:  # not the end of this wait
+                self._task = None
+            raise

@@ -1,0 +1,1 @@
+"""Detectors that read the classifier's output instead of its layers."""

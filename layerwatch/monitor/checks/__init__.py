@@ -1,1 +1,0 @@
-"""What `layerwatch doctor` checks. `examination` runs it all."""

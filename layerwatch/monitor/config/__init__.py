@@ -1,0 +1,1 @@
+"""Defines and loads the config file."""

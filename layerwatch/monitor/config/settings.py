@@ -1,0 +1,101 @@
+"""Every config key and its default. `config.yaml` at the project's root explains each."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, get_args
+
+from pydantic import AfterValidator, Field, SecretStr
+
+from layerwatch.monitor.config.kafka import Kafka
+from layerwatch.monitor.config.message import MessageSettings, Redact
+from layerwatch.monitor.config.section import Address, Section
+
+ExtraSignal = Literal["confidence", "class_mix", "adwin"]
+
+
+class Batch(Section):
+    max_messages: int | None = Field(None, ge=1, le=100_000)
+    max_bytes: int | None = Field(None, ge=1)
+    max_wait_ms: float = Field(50, ge=0, le=60_000)
+    token_budget: int | None = Field(None, ge=1)
+
+
+class Cache(Section):
+    max_texts: int = Field(10_000, ge=0, le=10_000_000)
+
+
+class WindowSettings(Section):
+    seconds: int = Field(60, ge=1, le=31 * 86_400)
+    grace_seconds: float = Field(5, ge=0)
+    stall_seconds: float = Field(120, ge=10)
+
+
+class DriftSettings(Section):
+    messages_per_false_incident: float = Field(1_000_000, ge=1_000, le=1e15)
+    min_ood_share: float = Field(0.003, ge=0, le=0.5)
+    extra_signals: frozenset[ExtraSignal] = frozenset(get_args(ExtraSignal))
+    repeat_horizon: int = Field(2_000, ge=0, le=10_000)
+    max_segments: int = Field(20, ge=1, le=100)
+
+
+class Webhook(Section):
+    url: SecretStr | None = None
+    format: Literal["json", "slack"] = "json"
+    token: SecretStr | None = None
+    timeout_seconds: float = Field(10, gt=0, le=300)
+
+
+class MetricsSettings(Section):
+    listen: Address = "127.0.0.1:9464"
+
+
+def _token(token: SecretStr | None) -> SecretStr | None:
+    if token is not None and not re.fullmatch(r"[!-~]*", token.get_secret_value()):
+        raise ValueError("must be ASCII without spaces, since it travels in a header")
+    return token
+
+
+class Review(Section):
+    listen: Address = "127.0.0.1:8470"
+    store: Path = Path("review.db")
+    token: Annotated[SecretStr | None, AfterValidator(_token)] = None
+    retention_days: float = Field(30, gt=0, le=36_500)
+    decided_retention_days: float = Field(365, gt=0, le=36_500)
+    max_per_hour: int | None = Field(None, ge=1, le=100_000)
+    sample_rate: float = Field(0, ge=0, le=1)
+
+
+class Log(Section):
+    format: Literal["text", "json"] = "text"
+    level: Literal["debug", "info", "warning", "error"] = "info"
+
+
+class Grafana(Section):
+    url: str | None = Field(None, repr=False)
+    token: SecretStr | None = None
+    folder: str = Field("layerwatch", min_length=1)
+    datasource_uid: str = Field("layerwatch-prometheus", pattern=r"^[\w-]{1,40}$")
+    prometheus_url: str | None = None
+    alert_rules: bool = True
+    annotations: bool = True
+
+
+class Settings(Section):
+    name: str = Field("layerwatch", min_length=1, max_length=200)
+    profile: Path
+    model: str | None = None
+    members: tuple[str, ...] = ()
+    device: str = "auto"
+    delivery: Literal["at_least_once", "exactly_once"] = "at_least_once"
+    kafka: Kafka
+    message: MessageSettings = MessageSettings()
+    redact: Redact = Redact()
+    batch: Batch = Batch()
+    cache: Cache = Cache()
+    window: WindowSettings = WindowSettings()
+    drift: DriftSettings = DriftSettings()
+    webhook: Webhook = Webhook()
+    metrics: MetricsSettings = MetricsSettings()
+    review: Review = Review()
+    log: Log = Log()
+    grafana: Grafana = Grafana()

@@ -1,0 +1,1 @@
+"""Runs a model on texts, and returns the pooled states of every layer."""

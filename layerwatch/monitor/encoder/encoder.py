@@ -1,0 +1,261 @@
+"""Texts to features: every layer from one forward pass."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from layerwatch.detectors.base import Features
+from layerwatch.errors import InputError
+from layerwatch.monitor.encoder import devices
+from layerwatch.monitor.encoder.batches import plan_batches
+from layerwatch.monitor.encoder.cuda_graphs import GraphedPass, round_up, try_graphs
+from layerwatch.monitor.encoder.devices import PRECISIONS
+from layerwatch.monitor.encoder.int8.graph import Int8Pass
+from layerwatch.monitor.encoder.int8.runtime import check_installed
+from layerwatch.monitor.encoder.int8.scales import Scales, observe
+from layerwatch.monitor.encoder.linears import pack_linears
+from layerwatch.monitor.encoder.model import Model, load_model
+from layerwatch.monitor.encoder.pooling import PooledPass
+from layerwatch.monitor.encoder.tokenizer import Tokenizer, Tokens
+from layerwatch.text import Text
+
+log = logging.getLogger(__name__)
+
+_SAMPLE = "The quick brown fox jumps over the lazy dog."  # part of the profile format
+_INT8_TOKENS = 10_000  # of normal text, to set its scales on
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Tells a model from any other, wherever it is stored."""
+
+    weights: str
+    tokenizer: str
+    labels: Sequence[str]
+    output: Sequence[float]  # a few float32 outputs for a fixed text, which show a changed config
+
+    def mismatch(self, other: "Fingerprint", rounding: float = 1e-3) -> str | None:
+        if self.weights != other.weights:
+            return "its weights differ"
+        if self.tokenizer != other.tokenizer:
+            return "its tokenizer differs"
+        if list(self.labels) != list(other.labels):
+            return "its label names differ"
+        if not np.allclose(self.output, other.output, rtol=rounding, atol=rounding):
+            return "the same weights give other outputs, so its config differs"
+        return None
+
+
+class Voters(ABC):
+    """Fills `Features.votes`."""
+
+    members: Sequence["Encoder"] = ()  # the models that it runs beside the encoder's own
+
+    @abstractmethod
+    def __call__(self, texts: Sequence[Text], logits: Tensor) -> Tensor:
+        """(n, K, outputs), given the encoder's own logits."""
+
+
+class Encoder:
+    """A Hugging Face model, by name or folder. Use each encoder from one thread at a time.
+
+    `precision` defaults to bf16 on CUDA and fp32 elsewhere, `max_tokens` to the model's limit.
+    int8 needs `int8_from`: normal texts to set its scales on, or the `scales` of an earlier encoder.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | Model,
+        *,
+        device: str = "auto",
+        precision: str | None = None,
+        max_tokens: int | None = None,
+        token_budget: int | None = None,
+        int8_from: Sequence[Text] | Scales = (),
+    ) -> None:
+        self.device, self.precision, self._limits = devices.choose(device, precision)
+        if self.precision == "int8":
+            check_installed()
+            if not int8_from:
+                raise InputError("int8 needs normal texts to set its scales on: give `int8_from`.")
+        loaded = model if isinstance(model, Model) else load_model(model)
+        if max_tokens is not None and not 8 <= max_tokens <= loaded.token_limit:
+            raise InputError(f"The token limit must be from 8 to {loaded.token_limit}, not {max_tokens}.")
+        self.source = loaded.source
+        self.labels = loaded.labels
+        self.max_tokens = max_tokens or loaded.token_limit
+        self.voters: Voters | None = None
+        self.scales: Scales = {}
+        self.chunk = self._limits.chunk  # how many texts to give `encode` at most
+        self.token_budget = token_budget or self._limits.token_budget
+        self._token_limit = loaded.token_limit
+        self._vocabulary = getattr(loaded.network.config, "vocab_size", None)
+        self._pad_id = loaded.network.config.pad_token_id or 0
+        problem = getattr(loaded.network.config, "problem_type", None)
+        self.multi_label = len(self.labels) == 1 or problem == "multi_label_classification"
+        self._tokenizer = Tokenizer(loaded.tokenizer, self.max_tokens)
+
+        sample = self._alone(_SAMPLE).to(loaded.network.device)
+        try:
+            exact = PooledPass(loaded.network, bool(self.labels), self._tokenizer.uses_types, sample)
+        except (RuntimeError, IndexError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"Cannot read the layers of the model {self.source}: {error}") from error
+        features = exact(sample)
+        output = features.mean[0, -1, :16].tolist()
+        self.fingerprint = Fingerprint(loaded.weights_digest, self._tokenizer.digest, self.labels, output)
+        self._template = features.to(self.device)
+        self._pass: PooledPass | Int8Pass = exact
+        self._graphs: GraphedPass | None = None
+        if loaded.borrowed:
+            return
+        devices.limit_threads()
+        if self.precision == "int8":
+            self._use_int8(exact, int8_from)
+            return
+        loaded.network.to(self.device, PRECISIONS[self.precision])
+        if self.device.type == "cuda":
+            self._graphs = try_graphs(exact, sample.to(self.device)) if exact.allows_padding else None
+        elif self.precision == "fp32":
+            pack_linears(loaded.network, lambda: exact.agrees(sample, features))
+
+    @property
+    def torch_pass(self) -> PooledPass:
+        if not isinstance(self._pass, PooledPass):
+            raise InputError("This needs the model in torch, which an int8 encoder no longer has.")
+        return self._pass
+
+    @property
+    def layers(self) -> int:
+        """The number of layers read, counting the embeddings."""
+        return self._template.mean.shape[1]
+
+    @property
+    def members(self) -> Sequence["Encoder"]:
+        """The other models of an ensemble."""
+        return self.voters.members if self.voters else ()
+
+    def encode(self, texts: Sequence[Text]) -> Features:
+        """Features in the order of `texts`, on the encoder's device."""
+        starts = range(0, max(1, len(texts)), size := self._limits.piece)
+        pieces = [self._run(self._tokenizer(texts[start : start + size])) for start in starts]
+        return self._with_votes(texts, Features.join(pieces) if len(pieces) > 1 else pieces[0])
+
+    @contextmanager
+    def without_votes(self) -> Iterator[None]:
+        """For the reference, which needs none."""
+        voters, self.voters = self.voters, None
+        try:
+            yield
+        finally:
+            self.voters = voters
+
+    def logits_with_dropout(self, texts: Sequence[Text]) -> Tensor:
+        self._graphs = None  # they were recorded without it
+        with self.torch_pass.dropout():
+            return self._run(self._tokenizer(texts)).logits
+
+    def shorten(self, max_tokens: int) -> None:
+        """Cut texts there, unless they are cut earlier already."""
+        self.max_tokens = min(self.max_tokens, max_tokens)
+        self._tokenizer.cut_at(self.max_tokens)
+
+    def stream(self, texts: Iterable[Text]) -> Iterator[Features]:
+        """Encode any number of texts, a chunk at a time."""
+        remaining = iter(texts)
+        tokens = self._tokenizer(chunk := list(islice(remaining, self.chunk)))
+        while chunk:
+            features = self._with_votes(chunk, self._run(tokens))
+            # A GPU is still at work on this chunk while the next is tokenised.
+            tokens = self._tokenizer(chunk := list(islice(remaining, self.chunk)))
+            yield features
+
+    def encode_all(self, texts: Sequence[Text], advance: Callable[[int], None]) -> Features:
+        """Like `encode`, telling `advance` the size of each chunk that is done."""
+        features, done = self._template.blank(0), 0
+        for chunk in self.stream(texts):
+            features = features if done else chunk.blank(len(texts))
+            features[done : done + len(chunk)] = chunk
+            done += len(chunk)
+            advance(len(chunk))
+        return features
+
+    def predict(self, features: Features) -> tuple[Tensor, Tensor]:
+        """The classifier's confidence (n,) and its class (n,). Without a head: NaN and -1."""
+        if not self.labels:
+            nothing = features.logits.new_full((len(features),), torch.nan)
+            return nothing, torch.full_like(nothing, -1, dtype=torch.long)
+        probabilities = features.logits.sigmoid() if self.multi_label else features.logits.softmax(1)
+        confidence, predicted = probabilities.max(1)
+        return confidence, predicted
+
+    def _alone(self, text: Text) -> Tensor:
+        tokens = self._tokenizer([text])
+        return torch.from_numpy(tokens.padded(np.array([0]), len(tokens.ids), self._pad_id))
+
+    def _use_int8(self, exact: PooledPass, source: Sequence[Text] | Scales) -> None:
+        if isinstance(source, dict):
+            self.scales = source
+        else:
+            tokens = self._tokenizer(source)
+            rows = np.flatnonzero(tokens.starts < _INT8_TOKENS)
+            batches = plan_batches(tokens.lengths[rows], self.token_budget, 0)
+            self.scales = observe(
+                exact.network.base_model, lambda: [self._forward(tokens, some) for some in batches]
+            )
+        try:
+            self._pass = Int8Pass(exact, self.scales, [self._alone(_SAMPLE), self._alone(_SAMPLE * 5)])
+        except Exception as error:  # the exporter and the runtime each have many kinds
+            why = str(error.__cause__ or error).strip().partition("\n")[0][:200].rstrip(".")
+            raise InputError(
+                f"The model {self.source} cannot be converted to int8: {why}. Use fp32."
+            ) from error
+
+    def _with_votes(self, texts: Sequence[Text], features: Features) -> Features:
+        return (
+            features if self.voters is None else replace(features, votes=self.voters(texts, features.logits))
+        )
+
+    def _run(self, tokens: Tokens) -> Features:
+        # On a GPU the lookup would fail an assertion, after which the device takes no more work.
+        if self._vocabulary and (highest := tokens.ids.max(initial=0)) >= self._vocabulary:
+            raise IndexError(f"The tokenizer gave token {highest}, for which the model has no embedding.")
+        slack = self._limits.slack if self._pass.allows_padding else 0
+        while True:
+            try:
+                features = self._template.blank(len(tokens.lengths))
+                plan = list(plan_batches(tokens.lengths, self.token_budget, slack))
+                spread = self._pass.spread if isinstance(self._pass, Int8Pass) else map
+                for rows, result in zip(plan, spread(partial(self._forward, tokens), plan), strict=True):
+                    features[self._upload(rows)] = result
+                return features
+            except torch.OutOfMemoryError:
+                if self.token_budget <= tokens.lengths.max():
+                    raise
+            self._graphs = None  # they hold on to memory
+            self.token_budget //= 2
+            log.warning("Out of device memory; going on with %d tokens a pass.", self.token_budget)
+
+    def _forward(self, tokens: Tokens, rows: NDArray[np.int64]) -> Features:
+        width = int(tokens.lengths[rows[0]])
+        if self._graphs is None or not self._graphs.suits(len(rows), width):
+            return self._pass(self._upload(tokens.padded(rows, width, self._pad_id)))
+        width = min(round_up(width), self._token_limit)
+        filled = np.resize(rows, round_up(len(rows)))  # repeats rows, since an empty one has no mean
+        return self._graphs(self._upload(tokens.padded(filled, width, self._pad_id)))[: len(rows)]
+
+    def _upload(self, array: NDArray[np.int64]) -> Tensor:
+        tensor = torch.from_numpy(array)
+        # From pinned memory a copy is queued, and does not wait for the GPU's earlier work.
+        return (
+            tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
+        )

@@ -1,0 +1,83 @@
+"""Further opinions on each text, for the detectors that need them: dropout passes, or an ensemble."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from layerwatch.detectors.base import Detector
+from layerwatch.errors import InputError
+from layerwatch.monitor.encoder.encoder import Encoder, Voters
+from layerwatch.text import Text
+
+log = logging.getLogger(__name__)
+
+
+class DropoutVoters(Voters):
+    def __init__(self, encoder: Encoder, passes: int) -> None:
+        self._encoder = encoder
+        self._passes = passes
+        first, second = encoder.logits_with_dropout(["Is there any dropout in this model?"] * 2)
+        if torch.allclose(first, second, rtol=1e-5, atol=1e-6):
+            raise InputError(f"The model {encoder.source} has no dropout, so every pass would be the same.")
+
+    def __call__(self, texts: Sequence[Text], logits: Tensor) -> Tensor:
+        return torch.stack([self._encoder.logits_with_dropout(texts) for _ in range(self._passes)], dim=1)
+
+
+class Ensemble(Voters):
+    """The encoder's own model and its `members`, which may differ in all but their class names."""
+
+    def __init__(self, encoder: Encoder, members: Sequence[str | Path]) -> None:
+        device, precision = str(encoder.device), encoder.precision.replace("int8", "fp32")
+        self.members = [
+            Encoder(member, device=device, precision=precision, token_budget=encoder.token_budget)
+            for member in members
+        ]
+        seen = {encoder.fingerprint.weights}
+        for member in self.members:
+            if sorted(member.labels) != sorted(encoder.labels):
+                raise InputError(f"The member {member.source} has other classes than {encoder.source}.")
+            if member.fingerprint.weights in seen:
+                raise InputError(f"The member {member.source} is in the ensemble twice.")
+            seen.add(member.fingerprint.weights)
+            member.shorten(encoder.max_tokens)
+        self._columns = [[member.labels.index(label) for label in encoder.labels] for member in self.members]
+
+    def __call__(self, texts: Sequence[Text], logits: Tensor) -> Tensor:
+        pairs = zip(self.members, self._columns, strict=True)
+        return torch.stack(
+            [logits, *(member.encode(texts).logits[:, order] for member, order in pairs)], dim=1
+        )
+
+
+def check_members(name: str, detector: Detector, members: Sequence[str | Path]) -> None:
+    if detector.needs_members and not members:
+        raise InputError(
+            f"The detector {name} needs other classifiers for the same task: name each with --member."
+        )
+    if members and not detector.needs_members:
+        raise InputError(f"The detector {name} is no ensemble, so it has no use for --member.")
+
+
+def voters_for(
+    name: str, detector: Detector, encoder: Encoder, members: Sequence[str | Path]
+) -> Voters | None:
+    """What the detector needs beside one forward pass. Refuses a model that cannot serve it."""
+    check_members(name, detector, members)
+    if detector.needs_head and len(encoder.labels) < 2:
+        raise InputError(
+            f"The detector {name} reads a classifier's logits, and needs two or more. "
+            f"The model {encoder.source} has {len(encoder.labels)}."
+        )
+    if detector.needs_head and encoder.multi_label:
+        log.warning(
+            "The detector %s is made for single-label classifiers, and this one is multi-label.", name
+        )
+    if detector.dropout_passes and encoder.precision == "int8":
+        raise InputError(f"The detector {name} needs dropout, which an int8 graph lacks. Use fp32.")
+    if detector.dropout_passes:
+        return DropoutVoters(encoder, detector.dropout_passes)
+    return Ensemble(encoder, members) if members else None

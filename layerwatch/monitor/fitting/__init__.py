@@ -1,0 +1,1 @@
+"""Builds a profile from a reference and calibration texts."""

@@ -1,0 +1,119 @@
+"""What feedback changes in one fit."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from typing import cast
+
+from torch import Tensor
+
+from layerwatch.connectors.files import Row
+from layerwatch.detectors import DEFAULT_DETECTOR
+from layerwatch.detectors.base import Adaptable, Detector, Features
+from layerwatch.detectors.registry import new_detector
+from layerwatch.errors import InputError
+from layerwatch.monitor.encoder.encoder import Encoder
+from layerwatch.monitor.fitting.feedback import Feedback
+from layerwatch.monitor.fitting.labels import listed, match_label
+from layerwatch.monitor.fitting.reference import class_ids, encode_rows
+from layerwatch.monitor.profile.digests import Reviewed
+from layerwatch.monitor.profile.inputs import Progress
+from layerwatch.text import digest
+
+log = logging.getLogger(__name__)
+
+_MIN_OOD = 5
+_MAX_OOD = 5_000
+
+
+class Revision:
+    """A fit calls `sift`, `labelled` and `weigh`, in that order. Without feedback, none changes anything."""
+
+    def __init__(self, feedback: Feedback | None, detector_name: str, progress: Progress) -> None:
+        if not isinstance(feedback, Feedback | None):
+            raise InputError(f"`feedback` must be a layerwatch.Feedback, not {feedback!r:.60}.")
+        self._normal, self._ood, disputed = (feedback or Feedback()).settled()
+        self.reviewed = Reviewed(frozenset(self._normal), frozenset(self._ood.keys() | disputed))
+        self._name, self._progress = detector_name, progress
+        self._disputed = len(disputed)
+        self._removed: set[bytes] = set()
+        self._unknown_labels = self._weighting = 0
+        if disputed:
+            log.warning(
+                "%d texts are confirmed both as normal and as OOD, and count as neither.", len(disputed)
+            )
+        if feedback is not None and not self.counts:
+            log.warning("The feedback holds no decisions, so it changes nothing.")
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Of distinct texts, as the profile records them. Empty without decisions."""
+        counts = {
+            "normal": len(self._normal),
+            "ood": len(self._ood),
+            "disputed": self._disputed,
+            "removed": len(self._removed),  # from the reference
+            "unknown_labels": self._unknown_labels,
+            "weighting": self._weighting,  # OOD texts that the weights come from
+        }
+        return counts if any(counts.values()) else {}
+
+    def sift(self, reference: Iterable[Row]) -> Iterator[Row]:
+        """The rows that nobody reviewed, which alone may be sampled away or held out."""
+        if not self.counts:
+            yield from reference
+            return
+        for row in reference:
+            if (key := digest(row.text)) in self.reviewed.ood:
+                self._removed.add(key)
+            elif key not in self._normal:
+                yield row
+            elif self._normal[key].label is None:
+                self._normal[key] = Row(self._normal[key].text, row.label)
+        if self._removed:
+            log.warning(
+                "%d reference texts are confirmed as OOD, so they are taken out of the reference.",
+                len(self._removed),
+            )
+
+    def labelled(self, encoder: Encoder, numbers: dict[str, int]) -> tuple[list[Row], dict[str, int]]:
+        """The confirmed normal rows, and the reference's class `numbers` with their labels added."""
+        rows = [row for _, row in sorted(self._normal.items())]
+        labels = {row.label for row in rows if row.label is not None}
+        matches = {label: match_label(label, encoder.labels, numbers) for label in labels}
+        known = {label: number for label, number in matches.items() if number is not None}
+        if unknown := labels - known.keys():
+            self._unknown_labels = sum(row.label in unknown for row in rows)
+            log.warning(
+                "Neither the model nor the reference has the class %s, so %d confirmed normal texts %s.",
+                listed(sorted(unknown)),
+                self._unknown_labels,
+                "take the model's prediction" if encoder.labels else "go without a label",
+            )
+        return [Row(row.text) if row.label in unknown else row for row in rows], known | numbers
+
+    def weigh(
+        self, detector: Detector, encoder: Encoder, reference: Features, classes: Tensor, held_out: Features
+    ) -> None:
+        """`reference` begins with the confirmed normal rows, and the detector has been fitted on it."""
+        if not (rows := [row for _, row in sorted(self._ood.items())][:_MAX_OOD]):
+            return
+        if not isinstance(detector, Adaptable):
+            log.warning(
+                "The detector %s has no layer weights to learn, so the %d confirmed OOD texts teach it "
+                "nothing. The default, %s, has.",
+                self._name,
+                len(self._ood),
+                DEFAULT_DETECTOR,
+            )
+        elif len(rows) < _MIN_OOD:
+            log.warning(
+                "Weighting the layers takes %d confirmed OOD texts, and there are %d.", _MIN_OOD, len(rows)
+            )
+        else:
+            ood = encode_rows(encoder, rows, self._progress("Weighting the layers", len(rows)))
+            before, n = detector, len(self._normal)
+            if n:
+                before = cast(Adaptable, new_detector(self._name))
+                before.fit(reference[n:], class_ids(classes[n:]), held_out)
+            detector.weigh(before, held_out, reference[:n], ood)
+            self._weighting = len(rows) * detector.weighted

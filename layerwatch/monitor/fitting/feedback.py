@@ -1,0 +1,40 @@
+"""What reviewers decided about a profile's flags."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from layerwatch.connectors.files import Row
+from layerwatch.monitor.profile.inputs import Texts, as_rows
+from layerwatch.text import digest
+
+
+@dataclass(frozen=True, init=False)
+class Feedback:
+    """Messages confirmed as normal, each with its right label if known, and messages confirmed as OOD.
+
+    >>> Feedback(normal=[Row("Where is my parcel?", "delivery")], ood=["Sing to me"]).ood[0].text
+    'Sing to me'
+    """
+
+    normal: Sequence[Row]
+    ood: Sequence[Row]
+
+    def __init__(self, normal: Texts = (), ood: Texts = ()) -> None:
+        object.__setattr__(self, "normal", list(as_rows(normal)))
+        object.__setattr__(self, "ood", list(as_rows(ood)))
+
+    def settled(self) -> tuple[dict[bytes, Row], dict[bytes, Row], set[bytes]]:
+        """Distinct normal texts and OOD texts by digest, and the digests of those that were given as both.
+
+        A text that is given again takes its last label.
+        """
+        normal, ood = _distinct(self.normal), _distinct(self.ood)
+        disputed = normal.keys() & ood.keys()
+        for key in disputed:
+            del normal[key], ood[key]
+        return normal, ood, disputed
+
+
+def _distinct(rows: Sequence[Row]) -> dict[bytes, Row]:
+    labelled_last = sorted(rows, key=lambda row: row.label is not None)
+    return {digest(row.text): row for row in labelled_last if row.text}

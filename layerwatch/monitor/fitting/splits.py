@@ -1,0 +1,155 @@
+"""Divides texts into three disjoint parts: to fit, to standardise and to calibrate."""
+
+import heapq
+import math
+import random
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from layerwatch.connectors.files import Row
+from layerwatch.detectors.conformal import rows_needed
+from layerwatch.errors import InputError
+from layerwatch.monitor.profile.digests import Reviewed
+from layerwatch.text import Text, digest
+
+MIN_REFERENCE = 30
+MAX_REFERENCE = 20_000  # held in memory
+MAX_STREAMED = 200_000
+MAX_CALIBRATION = 50_000
+_MAX_HELD_OUT = 2_000
+_MAX_STANDARDISE = 1_000
+_MAX_TUNING = 5_000
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Distinct texts, in an order that is random but does not depend on the file's."""
+
+    rows: list[Row]
+    digests: set[bytes]  # of every text, also those that the sample leaves out
+    labels: set[str]
+    blank: int
+    repeated: int
+
+
+@dataclass(frozen=True)
+class CalibrationTexts:
+    rows: list[Row]  # repeats stay, as they do in traffic
+    blank: int = 0
+    in_reference: int = 0
+    unsampled: int = 0
+    confirmed_normal: int = 0  # rows left out for a reviewer's decision
+    confirmed_ood: int = 0
+
+    @property
+    def texts(self) -> list[Text]:
+        return [row.text for row in self.rows]
+
+
+def sample_reference(rows: Iterable[Row], limit: int) -> Reference:
+    """The first row of each distinct text, at most `limit` of them, in one pass."""
+    digests: set[bytes] = set()
+    labels: set[str] = set()
+    sample: list[tuple[bytes, Row]] = []
+    blank = repeated = 0
+    for row in rows:
+        if not row.text:
+            blank += 1
+        elif (key := digest(row.text)) in digests:
+            repeated += 1
+        else:
+            digests.add(key)
+            if row.label is not None:
+                labels.add(row.label)
+            (heapq.heappush if len(sample) < limit else heapq.heappushpop)(sample, (key, row))
+    return Reference([row for _, row in sorted(sample)], digests, labels, blank, repeated)
+
+
+def sample_unseen(rows: Iterable[Row], reference: Collection[bytes], limit: int) -> CalibrationTexts:
+    """At most `limit` rows that are not in the reference, where each would be scored against itself."""
+    sample: list[Row] = []
+    blank = in_reference = usable = 0
+    chance = random.Random(0)
+    for row in rows:
+        if not row.text:
+            blank += 1
+        elif digest(row.text) in reference:
+            in_reference += 1
+        else:
+            usable += 1
+            if usable <= limit:
+                sample.append(row)
+            elif (place := chance.randrange(usable)) < limit:
+                sample[place] = row
+    return CalibrationTexts(sample, blank, in_reference, usable - len(sample))
+
+
+def sample_calibration(
+    rows: Iterable[Row], reference: Collection[bytes], rate: float, reviewed: Reviewed
+) -> CalibrationTexts:
+    dropped: Counter[bool] = Counter()  # by whether they are normal
+
+    def unreviewed() -> Iterator[Row]:
+        for row in rows:
+            if (key := digest(row.text)) in reviewed.normal or key in reviewed.ood:
+                dropped[key in reviewed.normal] += 1
+            else:
+                yield row
+
+    limit = max(MAX_CALIBRATION, 2 * rows_needed(rate))
+    normal = sample_unseen(unreviewed() if reviewed.normal or reviewed.ood else rows, reference, limit)
+    aside = ((normal.in_reference, "are in the reference"), (dropped.total(), "were reviewed"))
+    _check_enough(normal, rate, "".join(f", apart from {count} that {why}" for count, why in aside if count))
+    return replace(normal, confirmed_normal=dropped[True], confirmed_ood=dropped[False])
+
+
+def halve_calibration(normal: CalibrationTexts, rate: float) -> tuple[list[Row], CalibrationTexts]:
+    """Rows for a detector to learn from, and the others.
+
+    A repeated text is dealt to both sides: missing from the threshold, it could be flagged every time.
+    """
+    rows = sorted(normal.rows, key=lambda row: digest(row.text))
+    step = max(2, math.ceil(len(rows) / _MAX_TUNING))
+    tuning = rows[::step]
+    del rows[::step]
+    normal = replace(normal, rows=rows)
+    _check_enough(normal, rate, f", apart from {len(tuning)} rows that this detector learns from")
+    return tuning, normal
+
+
+def _check_enough(normal: CalibrationTexts, rate: float, aside: str) -> None:
+    if (distinct := len(set(map(digest, normal.texts)))) < (needed := rows_needed(rate)):
+        raise InputError(
+            f"A false-flag rate of {rate:g} needs at least {needed} distinct calibration rows, "
+            f"but there are {distinct}{aside}. Add normal texts, or raise --false-flag-rate."
+        )
+
+
+def split_reference(
+    rows: list[Row], calibrate_at: float | None, halved: bool = False
+) -> tuple[list[Row], list[Row], list[Row]]:
+    """Rows to fit, to standardise, and (given a false-flag rate) to calibrate, perhaps once `halved`."""
+    for_rate = rows_needed(calibrate_at) * (1 + halved) if calibrate_at else 0
+    if len(rows) < MIN_REFERENCE + for_rate:
+        why = f" ({for_rate} of them to calibrate a false-flag rate of {calibrate_at:g})" if for_rate else ""
+        raise InputError(
+            f"The reference has too few distinct texts: {len(rows)}, "
+            f"where at least {MIN_REFERENCE + for_rate} are needed{why}."
+        )
+    held = max(for_rate, min(len(rows) // 5, _MAX_HELD_OUT)) if for_rate else 0
+    held = min(held, len(rows) - MIN_REFERENCE)
+    calibration, rest = rows[:held], rows[held:]
+    wanted = min(max(len(rest) * 15 // 100, 10), _MAX_STANDARDISE)
+    remaining = Counter(row.label for row in rest)
+    fit: list[Row] = []
+    standardise: list[Row] = []
+    for row in rest:
+        # A class keeps its last row, unless rows to standardise cannot be found otherwise.
+        spare = remaining[row.label] > 1 or len(remaining) > len(rest) - wanted
+        if len(standardise) < wanted and spare:
+            remaining[row.label] -= 1
+            standardise.append(row)
+        else:
+            fit.append(row)
+    return fit, standardise, calibration

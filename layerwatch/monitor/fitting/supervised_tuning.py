@@ -1,0 +1,78 @@
+"""What a supervised detector learns from beside the reference: unseen rows with labels, or OOD examples."""
+
+import logging
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from layerwatch.connectors.files import Row
+from layerwatch.detectors.base import Detector, Supervised
+from layerwatch.errors import InputError
+from layerwatch.monitor.encoder.encoder import Encoder
+from layerwatch.monitor.fitting import splits
+from layerwatch.monitor.fitting.labels import output_numbers
+from layerwatch.monitor.fitting.reference import encode_rows
+from layerwatch.monitor.profile.inputs import Progress, Texts, as_rows
+from layerwatch.text import digest
+
+log = logging.getLogger(__name__)
+
+_MAX_OOD_EXAMPLES = 5_000
+
+
+@dataclass(frozen=True)
+class Lesson:
+    detector: Supervised
+    rows: list[Row]  # normal; all labelled unless there are `ood` ones
+    ood: list[Row]
+    spent: set[bytes]  # texts that must never calibrate it; a common one is no such text
+
+    def labels(self, encoder: Encoder) -> Tensor | None:
+        if self.ood:
+            return None
+        if len(encoder.labels) < 2 or encoder.multi_label:
+            raise InputError(
+                f"The model {encoder.source} picks no single class, so it has no errors to learn from."
+            )
+        numbers = output_numbers([str(row.label) for row in self.rows], encoder.labels)
+        return torch.tensor(numbers, device=encoder.device)
+
+    def teach(self, encoder: Encoder, progress: Progress) -> None:
+        advance = progress("Tuning the detector", len(self.rows) + len(self.ood))
+        unseen = encode_rows(encoder, self.rows, advance)
+        self.detector.tune(
+            unseen, self.labels(encoder), encode_rows(encoder, self.ood, advance) if self.ood else None
+        )
+
+
+def plan_lesson(
+    name: str,
+    detector: Detector,
+    normal: splits.CalibrationTexts,
+    ood: Texts | None,
+    reference: set[bytes],
+    rate: float,
+) -> tuple[Lesson | None, splits.CalibrationTexts]:
+    """The lesson, if the detector takes one, and the rows that are left to calibrate on."""
+    if ood is not None and not (isinstance(detector, Supervised) and detector.takes_ood):
+        raise InputError(f"The detector {name} has no use for --ood-examples; `calibrator` has.")
+    if not isinstance(detector, Supervised):
+        return None, normal
+    rows, normal = splits.halve_calibration(normal, rate)
+    calibrating = {digest(row.text) for row in normal.rows}
+    learned = {digest(row.text) for row in rows}
+    if ood is not None:
+        every = splits.sample_reference(as_rows(ood), _MAX_OOD_EXAMPLES)
+        taken = reference | calibrating | learned
+        if not (examples := [row for row in every.rows if digest(row.text) not in taken]):
+            raise InputError("The OOD examples hold no text that is not also given as normal.")
+        if both := len(every.digests & taken):
+            log.warning("%d OOD examples are also given as normal text, and count as normal.", both)
+        return Lesson(detector, rows, examples, (learned - calibrating) | (every.digests - taken)), normal
+    if not (labelled := [row for row in rows if row.label is not None]):
+        raise InputError(
+            f"The detector {name} learns from the classifier's errors, so the calibration rows need labels."
+            + " Or give it --ood-examples." * detector.takes_ood
+        )
+    return Lesson(detector, labelled, [], learned - calibrating), normal

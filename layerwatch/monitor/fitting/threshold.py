@@ -1,0 +1,103 @@
+"""Scores normal texts, whose scores are a profile's threshold and baseline."""
+
+import logging
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerwatch.connectors.files.reader import Row
+from layerwatch.detectors.accuracy import AccuracyCurve
+from layerwatch.detectors.base import Detector
+from layerwatch.errors import InputError
+from layerwatch.monitor.encoder.encoder import Encoder
+from layerwatch.monitor.fitting import splits
+from layerwatch.monitor.fitting.labels import output_numbers
+from layerwatch.monitor.profile.calibration import Calibration
+from layerwatch.monitor.profile.digests import digest_table
+from layerwatch.monitor.profile.inputs import Progress
+from layerwatch.monitor.profile.profile import measure
+from layerwatch.text import digest
+
+log = logging.getLogger(__name__)
+
+# How far batch-mates can move a score, in standard deviations of normal scores.
+_ROUNDING = {"fp32": 1e-3, "bf16": 3e-2, "int8": 1e-3}
+_MIN_LABELLED = 50
+
+
+def set_threshold(
+    encoder: Encoder,
+    detector: Detector,
+    normal: splits.CalibrationTexts,
+    rate: float,
+    held_out: bool,
+    progress: Progress,
+) -> Calibration:
+    advance = progress("Calibrating", len(normal.rows))
+    tables = []
+    for features in encoder.stream(normal.texts):
+        tables.append(measure(encoder, detector, features)[:, :3])
+        advance(len(features))
+    scores, confidences, predictions = np.concatenate(tables).T
+    first_row: dict[bytes, int] = {}
+    repeats = np.array([first_row.setdefault(digest(text), i) != i for i, text in enumerate(normal.texts)])
+    counts = {"blank": normal.blank, "in_reference": normal.in_reference}
+    if reviewed := normal.confirmed_normal + normal.confirmed_ood:
+        counts["reviewed"] = reviewed
+        _warn_of_a_lost_tail(normal, rate)
+    tolerance = _ROUNDING[encoder.precision] * float(np.subtract(*np.quantile(scores, [0.84, 0.16]))) / 2
+    _warn_of_ties(scores[~repeats], rate, tolerance)
+    segments = [row.segment for row in normal.rows]
+    return Calibration(
+        rate,
+        held_out,
+        tolerance,
+        counts,
+        scores.copy(),
+        confidences.copy(),
+        predictions.astype(np.int32),
+        repeats,
+        digest_table(first_row),
+        segments if any(segments) else (),
+        # Rows held out of the reference may have been trained on, and would flatter the classifier.
+        None if held_out else _accuracy_curve(encoder, normal.rows, confidences, predictions),
+    )
+
+
+def _accuracy_curve(
+    encoder: Encoder, rows: list[Row], confidences: NDArray[np.float32], predictions: NDArray[np.float32]
+) -> AccuracyCurve | None:
+    labelled = [i for i, row in enumerate(rows) if row.label is not None]
+    if len(labelled) < _MIN_LABELLED or len(encoder.labels) < 2 or encoder.multi_label:
+        return None
+    try:
+        truths = output_numbers([str(rows[i].label) for i in labelled], encoder.labels)
+    except InputError as error:
+        log.warning("The calibration labels go unused, which affects only the accuracy estimate. %s", error)
+        return None
+    return AccuracyCurve.fit(confidences[labelled], predictions[labelled] == np.array(truths))
+
+
+def _warn_of_a_lost_tail(normal: splits.CalibrationTexts, rate: float) -> None:
+    """At worst, every row that was left out would have lain above the threshold."""
+    lost = normal.confirmed_normal / (normal.confirmed_normal + len(normal.rows) + normal.unsampled)
+    if lost > rate / 10:
+        log.warning(
+            "%d calibration rows are left out because reviewers confirmed them as normal. They were the "
+            "strangest normal rows, so the threshold may be too low, and flag up to about %.1f%% of normal "
+            "messages instead of %g%%. Calibrate on traffic whose flags are not in the feedback.",
+            normal.confirmed_normal,
+            100 * (lost + (1 - lost) * rate),
+            100 * rate,
+        )
+
+
+def _warn_of_ties(distinct_texts: NDArray[np.float32], rate: float, tolerance: float) -> None:
+    tied = distinct_texts >= distinct_texts.max() - tolerance
+    if tied.sum() > 2 and tied.mean() > rate:
+        log.warning(
+            "%.0f%% of the calibration texts share the highest score, so this detector may flag nothing at a "
+            "false-flag rate of %g. Choose another detector, or a higher rate.",
+            100 * tied.mean(),
+            rate,
+        )

@@ -1,0 +1,100 @@
+"""The fields and headers that a review record takes over from its message."""
+
+import base64
+import math
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any
+
+import jmespath
+
+from layerwatch.connectors.kafka.interface import Record
+from layerwatch.monitor.config.message import MessageSettings
+from layerwatch.monitor.messages.binary import as_text
+from layerwatch.monitor.messages.decoding import Message
+from layerwatch.monitor.messages.redaction import Redactor
+from layerwatch.text import clean
+
+# At six bytes a character, 32 fields and 32 headers then fit the smallest kafka.max_record_bytes.
+MAX_CHARS = 1_000
+_MAX_DEPTH = 16
+_MAX_BITS = 4 * MAX_CHARS  # of a whole number that is worth printing
+_CUT = "…"
+
+
+class CopiedFields:
+    def __init__(self, settings: MessageSettings, redactor: Redactor) -> None:
+        self._fields = {name: jmespath.compile(path) for name, path in settings.fields.items()}
+        self._headers = settings.headers
+        self._redactor = redactor
+        self._last: tuple[Record | None, dict[str, Any]] = (None, {})
+
+    def __call__(self, message: Message) -> dict[str, Any]:
+        """`fields` and `headers`, each only if some are chosen."""
+        if message.record is not self._last[0]:  # the texts of a list share them
+            self._last = message.record, self._collect(message.record, message.source)
+        return self._last[1]
+
+    def _collect(self, record: Record, source: Any) -> dict[str, Any]:
+        passed = {}
+        if self._fields:
+            passed["fields"] = {name: self._copy(_find(path, source)) for name, path in self._fields.items()}
+        if self._headers:
+            found = dict(record.headers)
+            passed["headers"] = {name: self._copy(found.get(name)) for name in self._headers}
+        return passed
+
+    def _copy(self, value: Any) -> Any:
+        return _Copier(self._redactor).copy(value, 0)
+
+
+class _Copier:
+    """Makes a redacted copy of one value, small and plain enough for any JSON library."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._room = MAX_CHARS
+
+    def copy(self, value: Any, depth: int) -> Any:
+        self._room -= 1
+        if not isinstance(value, dict | list):
+            return self._scalar(value)
+        if depth == _MAX_DEPTH:
+            return _CUT
+        if isinstance(value, list):
+            items = [self.copy(item, depth + 1) for item in self._while_room(value)]
+            return items + [_CUT] * (len(items) < len(value))
+        pairs = [(self._string(key), self.copy(value[key], depth + 1)) for key in self._while_room(value)]
+        return dict(pairs + [(_CUT, _CUT)] * (len(pairs) < len(value)))
+
+    def _while_room(self, values: list[Any] | dict[str, Any]) -> Iterator[Any]:
+        return takewhile(lambda _: self._room > 0, values)
+
+    def _scalar(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._string(value)
+        if isinstance(value, bytes):
+            if (text := as_text(value)) is not None:
+                return self._string(text)
+            encoded = "base64:" + base64.b64encode(value[:MAX_CHARS]).decode()
+            return self._string("[binary]" if self._redactor else encoded)
+        if isinstance(value, int) and value.bit_length() > _MAX_BITS:
+            return _CUT
+        if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+            is_huge, printed = isinstance(value, int) and value.bit_length() > 63, str(value)
+            shown = self._string(printed)
+            return value if shown == printed and not is_huge else shown
+        return None
+
+    def _string(self, text: str) -> str:
+        room = max(self._room, 0) + 1
+        shown = clean(self._redactor.head(text, room + 1))
+        self._room -= len(shown)
+        return shown if len(shown) <= room else shown[: room - 1] + _CUT
+
+
+def _find(path: Any, source: Any) -> Any:
+    try:
+        return None if source is None else path.search(source)
+    except Exception:  # JMESPath's functions raise many kinds; none should cost the review its record
+        return None

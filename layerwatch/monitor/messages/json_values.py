@@ -1,0 +1,63 @@
+"""Reads a value as JSON or as plain text, and knows Confluent's framing."""
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+
+from layerwatch.monitor.messages.undecodable import MAX_DEPTH, Undecodable
+
+FRAME_BYTES = 5  # a zero, and a schema id
+# A frame, as opposed to a text that starts with a NUL: its id is no text, or JSON follows it.
+FRAME = re.compile(rb'\0(?:.{0,3}[\x00-\x08\x0e-\x1f]|.{4}\s*[\[{"])', re.DOTALL)
+
+# "[urgent] call me" is a text; `["a", "b"` is broken JSON.
+_MEANT_AS_JSON = re.compile(r'\s*(\{|\[\s*[\[{"\]])')
+_NESTED_LIST = re.compile(r"\[[^\[\]{]*,\s*[\[{]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_parse = json.JSONDecoder(strict=False).decode
+
+
+def read_text(value: bytes) -> str:
+    try:
+        return value.decode().removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        raise Undecodable("invalid_utf8", f"invalid UTF-8 at byte {error.start}") from None
+
+
+def read_json(value: bytes) -> Any:
+    return _json(value, read_text(value))
+
+
+def read_either(value: bytes) -> Any:
+    text = read_text(value)
+    if _MEANT_AS_JSON.match(text):
+        return _json(value, text)
+    try:
+        return _json(value, text) if text.startswith(('"', "[")) else text
+    except Undecodable as error:
+        if error.args[0] == "too_deep" and _NESTED_LIST.match(text):
+            raise
+        return text
+
+
+def _json(value: bytes, text: str) -> Any:
+    if len(value) > MAX_DEPTH and _is_too_deep(value):
+        raise Undecodable("too_deep", f"the JSON is nested more than {MAX_DEPTH} deep")
+    try:
+        return _parse(text)
+    except json.JSONDecodeError as error:
+        raise Undecodable("invalid_json", f"invalid JSON: {error}") from None
+    except ValueError:
+        raise Undecodable("too_large", "a whole number in the JSON has too many digits") from None
+
+
+def _is_too_deep(value: bytes) -> bool:
+    """Found before parsing, which recurses."""
+    if value.count(b"[") + value.count(b"{") <= MAX_DEPTH:
+        return False
+    structure = value.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
+    steps = np.frombuffer(b"".join(structure.split(b'"')[::2]), np.int8)  # those outside strings
+    return bool(steps.cumsum(dtype=np.int32).max(initial=0) > MAX_DEPTH)

@@ -1,0 +1,1 @@
+"""Turns each input record into a verdict or a dead letter."""

@@ -1,0 +1,98 @@
+"""Finds the texts on which the model raises, so that the rest of their batch is scored."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from layerwatch.connectors.kafka.interface import Record
+from layerwatch.errors import ServiceError
+from layerwatch.monitor.messages.decoding import Message, Reject
+from layerwatch.monitor.messages.redaction import Redactor
+from layerwatch.monitor.profile.verdict import Verdict
+from layerwatch.text import Text, clean
+
+log = logging.getLogger(__name__)
+
+_ERROR_CHARS = 300
+
+
+class Judged(NamedTuple):
+    messages: list[Message]  # those with a verdict
+    verdicts: list[Verdict]
+    rejects: list[Reject]  # one a record
+    cached: int
+
+
+class FailingTexts:
+    """`judge` gives verdicts and how many were cached. `probe` runs the model on a text that it can take."""
+
+    def __init__(
+        self,
+        judge: Callable[[Sequence[Text]], tuple[list[Verdict], int]],
+        probe: Callable[[], object],
+        redactor: Redactor,
+    ) -> None:
+        self._judge, self._probe, self._redactor = judge, probe, redactor
+
+    def __call__(self, messages: list[Message], rejects: Sequence[Reject]) -> Judged:
+        """Raises ServiceError if the model fails whatever the text."""
+        kept: list[Message] = []
+        verdicts: list[Verdict] = []
+        failed: dict[Record, tuple[list[int], str]] = {}
+        cached, groups = 0, [messages]
+        while groups:
+            group = groups.pop()
+            outcome = self._attempt(group)
+            if isinstance(outcome, str) and len(group) == 1:
+                self._check_model()
+                outcome = self._attempt(group)  # the fault may have passed, as when memory was short
+            if not isinstance(outcome, str):
+                kept += group
+                verdicts += outcome[0]
+                cached += outcome[1]
+            elif len(group) > 1:
+                groups += [group[len(group) // 2 :], group[: len(group) // 2]]
+            else:
+                items, _ = failed.setdefault(group[0].record, ([], outcome))
+                items += [] if group[0].item is None else [group[0].item]
+        return Judged(kept, verdicts, _merged(rejects, failed), cached)
+
+    def _attempt(self, group: list[Message]) -> tuple[list[Verdict], int] | str:
+        try:
+            return self._judge([message.text for message in group])
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # a panic in the Rust tokenizer is no Exception
+            return self._words(error)
+
+    def _check_model(self) -> None:
+        try:
+            self._probe()
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:
+            raise ServiceError(
+                f"The model fails even on a reference text ({self._words(error)}). "
+                "The batch was not committed."
+            ) from None
+
+    def _words(self, error: BaseException) -> str:
+        """An error may quote the text."""
+        said = self._redactor.head(clean(str(error)).strip().partition("\n")[0], _ERROR_CHARS)
+        return f"{type(error).__name__}: {said}".rstrip(": .")
+
+
+def _merged(rejects: Sequence[Reject], failed: dict[Record, tuple[list[int], str]]) -> list[Reject]:
+    """A dead letter's id is its record's, so a list with two kinds of bad item still gives one."""
+    if not failed:
+        return list(rejects)
+    merged = {reject.record: reject for reject in rejects}
+    for record, (items, error) in failed.items():
+        reason = f"the model raised {error}"
+        if items:
+            reason = f"items {items} of the list were not scored: {reason}"
+        log.warning("Dead letter %s/%d/%d: %s.", record.topic, record.partition, record.offset, reason)
+        if other := merged.get(record):
+            reason = f"{reason}; {other.reason}"
+        merged[record] = Reject(record, "model_error", reason)
+    return list(merged.values())

@@ -1,0 +1,65 @@
+"""A scorer's Prometheus metrics."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from layerwatch.connectors.kafka.interface import Record
+from layerwatch.monitor.messages.decoding import Reject
+from layerwatch.monitor.messages.undecodable import CAUSES
+from layerwatch.monitor.metrics import Metrics
+from layerwatch.monitor.profile.verdict import Verdict
+
+STAGES = ("poll", "decode", "encode", "score", "settle")
+_P_VALUES = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
+_BATCH_SIZES = tuple(2**power for power in range(13))
+_SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class ScorerMetrics:
+    def __init__(self, metrics: Metrics, profile_id: str, detector: str, false_flag_rate: float) -> None:
+        self.show_lag = metrics.show_lag
+        single, family, monitor = metrics.single, metrics.family, metrics.monitor
+        self._scored = single(Counter, "messages_scored", "Texts scored")
+        self._flagged = single(Counter, "messages_flagged", "Texts flagged as out of distribution")
+        self._dead = single(Counter, "messages_dead_lettered", "Records sent to the dead-letter topic")
+        self.cached = single(Counter, "messages_cached", "Texts whose verdict came from the cache")
+        self._skipped = single(Counter, "messages_skipped", "Tombstones skipped")
+        self._p_value = single(Histogram, "p_value", "P-values; uniform on normal traffic", buckets=_P_VALUES)
+        self._batch = single(Histogram, "batch_messages", "Records in a batch", buckets=_BATCH_SIZES)
+        causes = family(Counter, "dead_letter_causes", "Dead letters by cause", "cause")
+        self._causes = {cause: causes.labels(monitor, cause) for cause in CAUSES}
+        stages = family(
+            Histogram, "stage_seconds", "Time in each stage of a batch", "stage", buckets=_SECONDS
+        )
+        self._stages = {stage: stages.labels(monitor, stage) for stage in STAGES}
+        swaps = family(Counter, "profile_swaps", "Attempts to load a new profile, by result", "result")
+        self.swaps = {result: swaps.labels(monitor, result) for result in ("swapped", "refused")}
+        self._rate = single(Gauge, "false_flag_rate", "The share of normal texts that the profile flags")
+        self._info = family(Gauge, "profile_info", "The profile in use", "profile", "detector")
+        self._monitor = monitor
+        self.show_profile(profile_id, detector, false_flag_rate)
+
+    def show_profile(self, profile_id: str, detector: str, false_flag_rate: float) -> None:
+        self._rate.set(false_flag_rate)
+        self._info.clear()
+        self._info.labels(self._monitor, profile_id, detector).set(1)
+
+    def stage(self, name: str) -> AbstractContextManager[object]:
+        timer: AbstractContextManager[object] = self._stages[name].time()
+        return timer
+
+    def count(
+        self, records: Sequence[Record], verdicts: Sequence[Verdict], rejects: Sequence[Reject], waited: float
+    ) -> None:
+        self._stages["poll"].observe(waited)
+        self._batch.observe(len(records))
+        self._scored.inc(len(verdicts))
+        self._flagged.inc(sum(verdict.flagged for verdict in verdicts))
+        self._dead.inc(len(rejects))
+        self._skipped.inc(sum(record.value is None for record in records))
+        for verdict in verdicts:
+            self._p_value.observe(verdict.p_value)
+        for reject in rejects:
+            self._causes[reject.cause].inc()

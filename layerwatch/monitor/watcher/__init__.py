@@ -1,0 +1,1 @@
+"""Turns all scorers' verdicts into windows and incidents."""

@@ -1,0 +1,70 @@
+"""Says what changed, from a sample of the flagged messages since an onset."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from layerwatch.detectors.drift.groups import Group, find_groups
+from layerwatch.monitor.watcher.drift.flags import Flag
+from layerwatch.times import iso
+
+_GROUPS = 8
+_CLASSES = 5
+_EXAMPLES = 3
+# What early layers see, late ones inherit. In development, early layers scored 0.4 times the late ones
+# for new intents, and 0.6 times or more for other kinds of text.
+_EARLY_PART = 0.55
+_MOVED_SHARE = 0.02  # with a lower OOD share, the flags are mostly the usual false ones
+
+
+def explain(flags: Sequence[Flag], flagged: int, ood_share: float) -> dict[str, Any]:
+    """`flags` stand for `flagged` messages, and sizes are scaled up to that."""
+    groups = groups_of(flags)[:_GROUPS]
+    return {
+        "sampled": len(flags),
+        "groups": [
+            _describe([flags[i] for i in g.members], g.keywords, flagged / len(flags)) for g in groups
+        ],
+        "classes": _classes(flags),
+        "layers": _layers(flags, ood_share),
+    }
+
+
+def groups_of(flags: Sequence[Flag]) -> list[Group]:
+    embeddings = np.zeros((len(flags), 1 + max((len(flag.embedding) for flag in flags), default=0)))
+    for row, flag in zip(embeddings, flags, strict=True):
+        row[: len(flag.embedding)] = flag.embedding
+    return find_groups([flag.text for flag in flags], embeddings)
+
+
+def _describe(members: list[Flag], keywords: list[str], scale: float) -> dict[str, Any]:
+    return {
+        "size": round(len(members) * scale),
+        "keywords": keywords,
+        "examples": list(dict.fromkeys(flag.text for flag in members))[:_EXAMPLES],
+        "first_seen": iso(min(flag.time for flag in members)),
+        "classes": _classes(members)[:2],
+    }
+
+
+def _classes(flags: Sequence[Flag]) -> list[dict[str, Any]]:
+    counts = Counter(flag.prediction for flag in flags if flag.prediction is not None)
+    return [{"class": label, "share": round(n / len(flags), 3)} for label, n in counts.most_common(_CLASSES)]
+
+
+def _layers(flags: Sequence[Flag], ood_share: float) -> dict[str, Any]:
+    if not flags or not flags[-1].layers:
+        return {"moved": "none", "early": None, "late": None, "scores": []}
+    depth = len(flags[-1].layers)  # the model may have been swapped
+    scores = np.median([flag.layers for flag in flags if len(flag.layers) == depth], axis=0)
+    third = max(1, depth // 3)
+    early, late = float(scores[:third].mean()), float(scores[-third:].mean())
+    moved = "none" if ood_share < _MOVED_SHARE else "early" if early >= _EARLY_PART * late else "late"
+    return {
+        "moved": moved,
+        "early": round(early, 2),
+        "late": round(late, 2),
+        "scores": scores.round(2).tolist(),
+    }

@@ -1,0 +1,44 @@
+"""The flagged messages that are kept to explain incidents."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from layerwatch.monitor.records.scores import Entry
+
+_SNIPPET_BYTES = 200  # bounds the checkpoint in any alphabet
+
+
+@dataclass
+class Flag:
+    position: int
+    time: int
+    segment: str | None
+    prediction: str | None
+    text: str
+    layers: list[float]
+    embedding: list[int]
+
+    @classmethod
+    def of(cls, entry: Entry, position: int) -> Self:
+        text = entry.get("snippet", "").encode()[:_SNIPPET_BYTES].decode(errors="ignore")
+        layers, embedding = entry["layers"], entry.get("embedding", [])
+        return cls(position, entry["time"], entry["segment"], entry["prediction"], text, layers, embedding)
+
+
+@dataclass
+class FlagSample:
+    """Every `stride`-th of the flags offered, so that it spans a drift of any length."""
+
+    flags: list[Flag] = field(default_factory=list)
+    stride: int = 1
+    offered: int = 0
+
+    def offer(self, flag: Flag, limit: int) -> None:
+        if self.offered % self.stride == 0:
+            self.flags.append(flag)
+        self.offered += 1
+        self.thin(limit)
+
+    def thin(self, limit: int) -> None:
+        while len(self.flags) > limit:
+            self.flags, self.stride = self.flags[::2], self.stride * 2

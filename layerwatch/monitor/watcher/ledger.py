@@ -1,0 +1,152 @@
+"""All that the watcher knows. It changes only by the scores topic's records, and does no I/O."""
+
+import gzip
+import logging
+import zlib
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import orjson
+from pydantic import TypeAdapter
+
+from layerwatch.monitor.config.settings import DriftSettings, WindowSettings
+from layerwatch.monitor.records.scores import Entry, ProgressRecord, ScoresRecord
+from layerwatch.monitor.watcher.drift.repeats import Repeats
+from layerwatch.monitor.watcher.drift.tracker import Drift, DriftState
+from layerwatch.monitor.watcher.event_time import EventClock
+from layerwatch.monitor.watcher.outbox import Letter
+from layerwatch.monitor.watcher.ranges import Ranges
+from layerwatch.monitor.watcher.windows import Windows
+
+log = logging.getLogger(__name__)
+
+# The checkpoint is these dataclasses' fields, so renaming one makes a new format.
+FORMAT = 2
+_READABLE = (1, 2)  # format 2 only added fields, and each has a default
+
+
+@dataclass
+class Seen:
+    offsets: Ranges = field(default_factory=Ranges)
+    newest: int = 0  # the highest Kafka timestamp among them
+
+
+@dataclass
+class State:
+    offset: int | None = None  # the next one of the scores topic
+    seen: dict[str, Seen] = field(default_factory=dict)  # by "topic/partition" of the input
+    clock: EventClock = field(default_factory=EventClock)
+    windows: Windows = field(default_factory=Windows)
+    newest_window: dict[str, Any] | None = None  # closed
+    notices: list[dict[str, Any]] = field(default_factory=list)  # records not yet confirmed by Kafka
+    drift: DriftState = field(default_factory=DriftState)
+    outbox: list[Letter] = field(default_factory=list)
+
+
+_STATE = TypeAdapter(State)
+
+
+class Ledger:
+    def __init__(
+        self,
+        monitor: str,
+        settings: WindowSettings,
+        checkpoint: bytes | None = None,
+        drift: DriftSettings | None = None,
+    ) -> None:
+        """Raises ValueError for a checkpoint that is damaged or of another format."""
+        self._monitor = monitor
+        self._has_shed = False
+        self._length = settings.seconds * 1000
+        self._grace = round(settings.grace_seconds * 1000)
+        self._stall = round(settings.stall_seconds * 1000)
+        self.state = State() if checkpoint is None else _restore(checkpoint)
+        self.drift = Drift(monitor, drift or DriftSettings(), self.state.drift)
+
+    def checkpoint(self, max_bytes: int | None = None) -> bytes:
+        """Past `max_bytes` it leaves out recent texts and calm segments' tests, which soon build up again."""
+        saved, drift = _pack(self.state), self.state.drift
+        if max_bytes is None or len(saved) <= max_bytes:
+            return saved
+        if not self._has_shed:
+            self._has_shed = True
+            log.warning(
+                "The checkpoint outgrows kafka.max_record_bytes, so a restart resets some drift tests."
+            )
+        held = {segment for incident in drift.incidents for segment in incident.holding}
+        segments = {name: tests for name, tests in drift.segments.items() if name in held}
+        return _pack(replace(self.state, drift=replace(drift, repeats=Repeats(), segments=segments)))
+
+    @property
+    def stalled_partitions(self) -> int:
+        return self.state.clock.stalled(self._stall)
+
+    def observe(self, record: ScoresRecord | ProgressRecord) -> None:
+        clock, producer = self.state.clock, record.get("producer")
+        if producer:
+            clock.pass_time(record["sent"], self._stall)
+        else:
+            clock.tick(record["sent"], record["topic"], record["partitions"], self._stall)
+        if record["type"] == "progress":
+            for partition in record["idle"]:
+                clock.hear(producer or partition, record["sent"])
+            for partition in record["busy"]:
+                clock.hear(producer or partition, None)
+            leaving = [producer] if producer and record.get("leaving") else []
+            for gone in leaving + clock.silent_producers(self._stall):
+                clock.producers.pop(gone, None)
+                self.state.seen.pop(f"{gone}/0", None)
+        else:
+            entries = self._first_deliveries(record)
+            clock.hear(
+                producer or record["partition"], max((entry["time"] for entry in entries), default=None)
+            )
+            baseline = self.drift.baseline(record["profile"], record.get("baseline"))
+            self.state.notices += self.drift.observe(record["profile"], entries)
+            for window in self.state.windows.add(entries, self._length, baseline):
+                self.state.notices.append(window.next_record(self._monitor, closed=True))
+
+    def close_windows(self) -> None:
+        """Add a notice for each window that event time has passed, or that late data has revised."""
+        state = self.state
+        for window in state.windows.close(state.clock.watermark(self._stall) - self._grace):
+            record = window.next_record(self._monitor, closed=True)
+            state.notices.append(record)
+            if not window.part and (
+                state.newest_window is None or record["end"] >= state.newest_window["end"]
+            ):
+                state.newest_window = record
+
+    def preview_windows(self) -> None:
+        """Add a notice for each open window as it stands."""
+        self.state.notices += [
+            w.next_record(self._monitor, closed=False) for w in self.state.windows.preview()
+        ]
+
+    def _first_deliveries(self, record: ScoresRecord) -> list[Entry]:
+        source = f"{record['topic']}/{record['partition']}"
+        seen, entries = self.state.seen.setdefault(source, Seen()), record["messages"]
+        if record["first"] in seen.offsets and record["first_timestamp"] > seen.newest:
+            # A redelivered record cannot be newer than all that were seen.
+            log.warning("The offsets of %s have started again, as after recreating the topic.", source)
+            seen.offsets = Ranges()
+        if seen.offsets.overlaps(record["first"], record["last"]):
+            entries = [entry for entry in entries if entry["offset"] not in seen.offsets]
+        seen.offsets.add(record["first"], record["last"])
+        seen.newest = max(seen.newest, record["newest_timestamp"])
+        return entries
+
+
+def _pack(state: State) -> bytes:
+    saved = orjson.dumps({"format": FORMAT, "state": state}, option=orjson.OPT_NON_STR_KEYS)
+    return gzip.compress(saved, compresslevel=4, mtime=0)
+
+
+def _restore(checkpoint: bytes) -> State:
+    try:
+        saved = orjson.loads(gzip.decompress(checkpoint))
+        if saved["format"] in _READABLE:
+            return _STATE.validate_python(saved["state"])
+    except (OSError, EOFError, zlib.error, ValueError, KeyError, TypeError) as error:
+        raise ValueError("it is damaged") from error
+    raise ValueError(f"it has format {saved['format']!r}, and this layerwatch reads formats up to {FORMAT}")

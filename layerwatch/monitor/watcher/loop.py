@@ -1,0 +1,189 @@
+"""The watcher: reads every scorer's verdicts, and publishes windows and incidents."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from threading import Event
+from typing import Any
+
+import orjson
+
+from layerwatch.connectors.kafka.interface import Output, PollLimits, Record, TransactionAborted, Transport
+from layerwatch.errors import ServiceError
+from layerwatch.monitor.config.settings import Settings
+from layerwatch.monitor.health import Health
+from layerwatch.monitor.idleness import Idleness
+from layerwatch.monitor.metrics import Metrics
+from layerwatch.monitor.records import scores as scores_topic
+from layerwatch.monitor.records.incident_text import extent, headline
+from layerwatch.monitor.watcher.ledger import Ledger
+from layerwatch.monitor.watcher.metrics import WatcherMetrics
+from layerwatch.monitor.watcher.outbox import Outbox
+
+log = logging.getLogger(__name__)
+
+_BATCHING = PollLimits(max_messages=2000, max_bytes=4 * 2**20, max_wait=0.1)
+_CHECKPOINT_SECONDS = 10.0
+_DRAIN_SECONDS = 5.0
+_LAST_CALL_SECONDS = 2.0  # for receivers; what they have not taken by then waits in the checkpoint
+
+
+class Watcher:
+    """Active while it owns partition 0 of the scores topic, and on standby otherwise."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        transport: Transport,
+        read_checkpoint: Callable[[], bytes | None],
+        metrics: Metrics,
+        health: Health,
+        outbox: Outbox | None = None,
+    ) -> None:
+        self._settings = settings
+        self._topics = settings.kafka.topics
+        self._transport = transport
+        self._read_checkpoint = read_checkpoint
+        self._metrics = WatcherMetrics(metrics)
+        self._health = health
+        self._outbox = outbox or Outbox({})
+        self._ledger: Ledger | None = None
+        self._urgent = False  # to save: an incident has been published or delivered since the checkpoint
+        self._unsaved: Record | None = None  # the last record read since the checkpoint
+        self._next_checkpoint = 0.0
+        self._warned = False
+        self.idleness = Idleness()
+        self.preview_at_stop = False
+
+    def on_assign(self, partition: int) -> int | None:
+        if partition != 0:
+            return None
+        settings = self._settings
+        try:
+            self._ledger = Ledger(settings.name, settings.window, self._read_checkpoint(), settings.drift)
+        except ValueError as error:
+            raise ServiceError(
+                f"Cannot use the checkpoint in the topic {self._topics.state}: {error}. To start "
+                "again from the scores topic, give kafka.topics.state a new name."
+            ) from error
+        self._metrics.show_drift(self._ledger.drift)  # first, lest a scrape find an open incident gone
+        self._metrics.active.set(1)
+        log.info("This replica is the watcher.")
+        return self._ledger.state.offset
+
+    def on_revoke(self, partition: int) -> None:
+        if partition == 0:  # the next watcher replays whatever came after the checkpoint
+            self._ledger = self._unsaved = self._metrics.window = None
+            self._metrics.active.set(0)
+            self._metrics.stalled.set(0)
+            self._metrics.show_drift(None)
+            self._outbox.tend([])
+            self._metrics.show_outbox(self._outbox.waiting())
+
+    def run(self, stop: Event) -> None:
+        """Work until `stop` is set; then read what has been scored so far, and save."""
+        while not stop.is_set():
+            self.step()
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while self._ledger is not None and time.monotonic() < deadline:
+            lag = self._transport.consumer_lag(fresh=True)
+            if lag is None or lag.caught_up:
+                break
+            self.step()
+        if self._ledger is not None:
+            with suppress(TransactionAborted):  # the next watcher does it again
+                self._finish(self._ledger)
+
+    def step(self) -> None:
+        records = self._transport.poll(_BATCHING)
+        if (ledger := self._ledger) is not None:
+            for record in records:
+                if record.partition == 0:
+                    self._observe(ledger, record)
+            ledger.close_windows()
+            with suppress(
+                TransactionAborted
+            ):  # the transport has called `lost`, and will call `gained` again
+                self._publish(ledger)
+                if self._urgent or (self._unsaved is not None and time.monotonic() >= self._next_checkpoint):
+                    self._save(ledger)
+        lag = self._transport.consumer_lag()
+        self.idleness.resting(lag)
+        self._metrics.show_lag("watcher", lag)
+        self._health.beat("watcher")
+
+    def _finish(self, ledger: Ledger) -> None:
+        if self.preview_at_stop:
+            ledger.preview_windows()
+        self._publish(ledger)
+        deadline = time.monotonic() + _LAST_CALL_SECONDS
+        while ledger.state.outbox and time.monotonic() < deadline:
+            time.sleep(0.05)
+            self._outbox.tend(ledger.state.outbox)
+        self._save(ledger)
+
+    def _observe(self, ledger: Ledger, record: Record) -> None:
+        try:
+            parsed = scores_topic.parse(record.value or b"")
+        except scores_topic.NewerSchema:
+            raise ServiceError(
+                f"The topic {record.topic} holds a newer scorer's records. Upgrade the watcher."
+            ) from None
+        except ValueError:
+            self._skip(record)
+        else:
+            if parsed["monitor"] == self._settings.name:
+                ledger.observe(parsed)
+                if parsed["type"] == "scores":
+                    self.idleness.working()
+        ledger.state.offset, self._unsaved = record.offset + 1, record
+
+    def _skip(self, record: Record) -> None:
+        self._metrics.unreadable.inc()
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "Skipping records of %s that no scorer wrote, from offset %d.", record.topic, record.offset
+            )
+
+    def _publish(self, ledger: Ledger) -> None:
+        state = ledger.state
+        if state.notices:
+            outputs = list(map(self._output, state.notices))
+            incidents = [notice for notice in state.notices if notice["type"] == "incident"]
+            state.notices.clear()
+            for incident in incidents:  # receivers get nothing before `tend`
+                self._metrics.dropped.inc(len(self._outbox.post(state.outbox, incident)))
+            if self._settings.delivery == "exactly_once":
+                self._save(ledger, outputs)  # or a replay from the last checkpoint would repeat them
+            else:
+                self._transport.settle([], outputs)
+            for incident in incidents:
+                self._announce(incident)
+        self._urgent |= self._outbox.tend(state.outbox)
+        self._metrics.show_outbox(self._outbox.waiting())
+        self._metrics.show_drift(ledger.drift)
+        self._metrics.window = state.newest_window
+        self._metrics.stalled.set(ledger.stalled_partitions)
+
+    def _output(self, notice: Mapping[str, Any]) -> Output:
+        topic = self._topics.windows if notice["type"] == "window" else self._topics.alerts
+        return Output(topic, notice["id"], orjson.dumps(notice))
+
+    def _announce(self, incident: dict[str, Any]) -> None:
+        if opened := incident["state"] == "opened":
+            self._metrics.incidents[incident["signal"]].inc()
+        level = logging.WARNING if opened else logging.INFO
+        log.log(level, "Incident %s: %s %s", incident["id"], headline(incident), extent(incident))
+        self._urgent = True
+
+    def _save(self, ledger: Ledger, outputs: Sequence[Output] = ()) -> None:
+        # The group's offset only shows lag to other tools. A watcher starts from the checkpoint's.
+        read = [] if self._unsaved is None else [self._unsaved]
+        checkpoint = ledger.checkpoint(self._settings.kafka.max_record_bytes)
+        self._transport.settle(
+            read, [*outputs, Output(self._topics.state, self._settings.name, checkpoint, 0)]
+        )
+        self._unsaved, self._urgent = None, False
+        self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS

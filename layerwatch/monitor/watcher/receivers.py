@@ -1,0 +1,62 @@
+"""Who is told of an incident, beside the alerts topic, and in what form."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from layerwatch.connectors.webhook import Webhook, slack_message
+from layerwatch.errors import InputError, missing_extra
+from layerwatch.monitor.config import settings as config
+from layerwatch.monitor.config.section import revealed
+from layerwatch.monitor.records.incident_text import details, headline
+from layerwatch.monitor.watcher.outbox import Receiver
+from layerwatch.times import parse_time
+
+log = logging.getLogger(__name__)
+
+
+def receivers(settings: config.Settings) -> dict[str, Receiver]:
+    found = {"webhook": _webhook(settings.webhook), "grafana": _grafana(settings.grafana)}
+    return {name: receiver for name, receiver in found.items() if receiver is not None}
+
+
+def _webhook(settings: config.Webhook) -> Receiver | None:
+    if not settings.url:
+        return None
+    webhook = Webhook(settings.url.get_secret_value(), revealed(settings.token), settings.timeout_seconds)
+
+    def send(record: Mapping[str, Any]) -> None:
+        key, body = record["idempotency_key"], record
+        if settings.format == "slack":
+            body = slack_message(headline(record), details(record), f"Incident {key}")
+        webhook.post(body, key)
+
+    return send
+
+
+def _grafana(settings: config.Grafana) -> Receiver | None:
+    if not (settings.url and settings.annotations):
+        return None
+    token = revealed(settings.token)
+    # The section may be there for `grafana push` alone, so what is lacking must not stop the monitor.
+    try:
+        from layerwatch.connectors.grafana import Grafana
+
+        if not token and "@" not in settings.url:
+            raise InputError("grafana.token is not set.")
+        grafana = Grafana(settings.url, token)
+    except (ModuleNotFoundError, InputError) as error:
+        why = error if isinstance(error, InputError) else missing_extra("that", "grafana")
+        log.warning("Incidents will not be annotated in Grafana: %s", why)
+        return None
+
+    def send(record: Mapping[str, Any]) -> None:
+        grafana.put_annotation(
+            f"incident-{record['id']}",
+            ["layerwatch", record["monitor"]],
+            parse_time(record["onset"]),
+            parse_time(record["end"] or record["onset"]),
+            [headline(record), *details(record)],
+        )
+
+    return send

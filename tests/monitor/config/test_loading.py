@@ -1,0 +1,79 @@
+import pytest
+import yaml
+from pydantic import BaseModel
+
+from layerwatch import InputError
+from layerwatch.monitor.config.kafka import Topics
+from layerwatch.monitor.config.loading import load_settings
+from layerwatch.monitor.config.settings import Settings
+from tests.support.paths import ROOT
+
+EXAMPLE = ROOT / "config.yaml"
+MINIMAL = "profile: profiles/mine\nkafka:\n  topics: {input: traffic}\n"
+
+
+def load(folder, text):
+    (path := folder / "config.yaml").write_text(text)
+    return load_settings(path)
+
+
+def test_the_example_shows_every_key_at_its_default(tmp_path):
+    def check(model, shown):
+        assert shown.keys() == model.model_fields.keys()
+        for key, field in model.model_fields.items():
+            if field.annotation is not Topics and BaseModel in getattr(field.annotation, "__mro__", ()):
+                check(field.annotation, shown[key])
+
+    check(Settings, yaml.safe_load(EXAMPLE.read_text()))
+    settings = load(tmp_path, EXAMPLE.read_text())
+    assert settings == load(tmp_path, MINIMAL)
+    assert settings.profile == tmp_path / "profiles" / "mine"
+    assert all(f"{key}: {topic}" in EXAMPLE.read_text() for key, topic in settings.kafka.topics)
+
+
+def test_the_environment_overrides_single_keys(tmp_path, monkeypatch):
+    monkeypatch.setenv("LAYERWATCH_KAFKA__BOOTSTRAP_SERVERS", "127.0.0.1:1")
+    monkeypatch.setenv("LAYERWATCH_KAFKA__TOPICS__INPUT", "other")
+    monkeypatch.setenv("LAYERWATCH_KAFKA__OPTIONS", '{"sasl.password": "hunter2"}')
+    monkeypatch.setenv("LAYERWATCH_WINDOW__SECONDS", "5")
+    monkeypatch.setenv("LAYERWATCH_DATA", "not a setting")
+    settings = load(tmp_path, MINIMAL + "  group_id: mine\n  options: {sasl.username: 0123, x: true}\n")
+    kafka = settings.kafka
+    assert (kafka.bootstrap_servers, kafka.group_id, kafka.topics.review) == (
+        "127.0.0.1:1",
+        "mine",
+        "other.review",
+    )
+    assert kafka.options == {"sasl.username": "0123", "x": "true", "sasl.password": "hunter2"}
+    assert settings.window.seconds == 5
+    assert "hunter2" not in repr(settings)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            MINIMAL + "  bootstrap_server: hunter2",
+            r"kafka\.bootstrap_server is not a known key \(did you mean",
+        ),
+        (MINIMAL + "colour:", "colour is not a known key"),
+        (MINIMAL + "profile: again", "line 4: .*profile is repeated"),
+        (MINIMAL + "  options: {sasl.password: [hunter2]}", r"kafka\.options\.sasl\.password"),
+        (MINIMAL + '  options: {sasl.password: "hunter2}', "line 4: not valid YAML"),
+        (MINIMAL + "  options: {sasl.password: *hunter2}", "line 4: not valid YAML"),
+        (MINIMAL + "  options: {sasl.password: !hunter2 }", "line 4: not valid YAML"),
+        (MINIMAL + "  options: {sasl.password:hunter2}", r"kafka\.options\.sasl\.password:\.\.\."),
+        (MINIMAL + "window: {seconds: 0}", r"window\.seconds: .*greater"),
+        (MINIMAL + "window: 60", "window must hold keys"),
+        (MINIMAL + "message: {text: 'a['}", r"message\.text: is not a JMESPath"),
+        (MINIMAL + "metrics: {listen: 9464}", r"metrics\.listen: must be host:port"),
+        (MINIMAL.replace("}", ", review: traffic}"), "input and review must be different"),
+        ("", "profile is missing; kafka is missing"),
+        ("- a list", "must hold keys"),
+    ],
+)
+def test_a_wrong_config_names_file_and_key_but_no_secret(tmp_path, text, message):
+    with pytest.raises(InputError, match=message) as error:
+        load(tmp_path, text)
+    assert "config.yaml" in str(error.value)
+    assert "hunter2" not in str(error.value)

@@ -1,0 +1,301 @@
+"""Avro and the schema registry. fastavro's writer is the oracle."""
+
+import base64
+import json
+import ssl
+import subprocess
+import sys
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from layerwatch.connectors.kafka.interface import Record
+from layerwatch.errors import InputError, ServiceError
+from layerwatch.monitor.config.message import MessageSettings, Registry
+from layerwatch.monitor.messages import schemas
+from layerwatch.monitor.messages.avro import AvroSchema
+from layerwatch.monitor.messages.decoding import Decoder
+from layerwatch.monitor.messages.undecodable import CAUSES, MAX_DEPTH, Undecodable
+from tests.support.registry import avro, framed, registry
+
+
+def record(name, **fields):
+    return {"type": "record", "name": name, "fields": [{"name": n, "type": t} for n, t in fields.items()]}
+
+
+def array(items):
+    return {"type": "array", "items": items}
+
+
+NOTE = record("Note", id="long", text=["null", "string"])
+CHAIN = record("Chain", next=["null", "Chain"])
+HI = avro(NOTE, {"id": 1, "text": "hi"})
+EVERYTHING = record(
+    "a.Everything",
+    text={"type": "string", "avro.java.string": "String"},
+    numbers=array("long"),
+    scalars=record("b.Scalars", small="int", single="float", double="double", flag="boolean", nothing="null"),
+    kind={"type": "enum", "name": "Kind", "symbols": ["A", "B"]},
+    kinds={"type": "map", "values": ["null", "Kind", "double"]},
+    more=["null", "a.Everything"],
+)
+
+
+def everything(more):
+    scalars = {
+        "small": st.integers(-(2**31), 2**31 - 1),
+        "single": st.floats(width=32, allow_nan=False),
+        "double": st.floats(allow_nan=False),
+        "flag": st.booleans(),
+        "nothing": st.none(),
+    }
+    fields = {
+        "text": st.text(),
+        "numbers": st.lists(st.integers(-(2**63), 2**63 - 1), max_size=3),
+        "scalars": st.fixed_dictionaries(scalars),
+        "kind": st.sampled_from("AB"),
+        "kinds": st.dictionaries(st.text(), st.sampled_from([None, "B", 0.5]), max_size=3),
+        "more": more,
+    }
+    return st.fixed_dictionaries(fields)
+
+
+@pytest.fixture
+def server():
+    with registry() as running:
+        running.add(NOTE)
+        yield running
+
+
+def decoder(server, text="text", **options):
+    return Decoder(MessageSettings(text=text, registry={"url": server.url} | options))
+
+
+def outcome(decode, *values):
+    messages, rejects = decode([Record("in", 0, offset, 0, value) for offset, value in enumerate(values)])
+    return [message.text for message in messages], [reject.cause for reject in rejects]
+
+
+def read(schema, body):
+    return AvroSchema([json.dumps(schema)]).read(body)
+
+
+@given(everything(st.none() | everything(st.none())))
+def test_what_fastavro_writes_is_read_back(value):
+    assert read(EVERYTHING, avro(EVERYTHING, value)) == value
+
+
+@given(everything(st.none()), st.integers(0, 40), st.binary(max_size=12), st.integers(0, 12))
+def test_a_damaged_value_is_read_or_refused_with_a_cause(value, place, junk, dropped):
+    body = avro(EVERYTHING, value)
+    try:
+        result = read(EVERYTHING, body[:place] + junk + body[place + dropped :]).keys()
+    except Undecodable as error:
+        result = error.args[0]
+    assert result == value.keys() or result in CAUSES
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "expected"),
+    [
+        ({"type": "int", "logicalType": "date"}, date(2026, 1, 31), "2026-01-31"),
+        (
+            {"type": "long", "logicalType": "timestamp-millis"},
+            datetime(2026, 1, 31, 12, tzinfo=UTC),
+            "2026-01-31T12:00:00+00:00",
+        ),
+        ({"type": "long", "logicalType": "timestamp-millis"}, 2**62, 2**62),
+        ({"type": "long", "logicalType": "unheard-of"}, 7, 7),
+        ({"type": "bytes", "logicalType": "decimal", "precision": 6, "scale": 2}, Decimal("12.50"), "12.50"),
+        ({"type": "string", "logicalType": "uuid"}, UUID(int=7), str(UUID(int=7))),
+        ({"type": "fixed", "name": "Two", "size": 2}, b"\xff\0", b"\xff\0"),
+        ("bytes", "é".encode(), "é"),
+    ],
+)
+def test_logical_types_and_bytes_are_as_json_would_hold_them(schema, value, expected):
+    outer = record("Outer", value=schema)
+    assert read(outer, avro(outer, {"value": value})) == {"value": expected}
+
+
+def test_blocks_that_give_their_size_are_read():
+    assert read(array("long"), b"\x03\x04\x02\x04" + b"\x02\x06" + b"\0") == [1, 2, 3]
+
+
+def test_one_topic_may_mix_versions_and_formats_and_each_schema_is_fetched_once(server):
+    newer = record("Note", language="string", text=array("string"))
+    newer["fields"][0]["default"] = None  # wrong for a string, as in many a registry
+    values = [
+        framed(1, HI),
+        framed(
+            server.add(newer), avro(record("N", a="string", b=array("string")), {"a": "", "b": ["a", "b"]})
+        ),
+        framed(server.add({"type": "object"}, "JSON"), b'{"text": "json"}'),
+        framed(server.add('"string"', "AVRO"), avro("string", "bare")),
+        framed(server.add('"bytes"'), b"raw"),
+        b"plain",
+    ]
+    assert outcome(decoder(server), *values * 3) == (["hi", "a", "b", "json", "bare", "raw", "plain"] * 3, [])
+    assert [path for path, _ in server.requests] == [f"/schemas/ids/{number}" for number in range(1, 6)]
+
+
+def test_references_are_followed(server):
+    server.add(NOTE, subject="notes/v 1")
+    server.add(record("Row", note="Note"), subject="row", references=["notes/v 1"])
+    number = server.add(record("Change", before="Note", after="Row"), references=["row", "notes/v 1"])
+    assert outcome(decoder(server, "after.note.text"), framed(number, HI + HI)) == (["hi"], [])
+
+
+@pytest.mark.parametrize(
+    ("schema", "options", "body", "cause"),
+    [
+        (NOTE, {}, HI[:-1], "invalid_avro"),
+        (NOTE, {}, b"", "invalid_avro"),
+        (NOTE, {}, HI + b"x", "invalid_avro"),
+        (NOTE, {}, b"\x02\x08", "invalid_avro"),
+        (NOTE, {}, b"\xff" * 20, "invalid_avro"),
+        (NOTE, {}, b"\x02\x02" + avro("long", 2**60), "invalid_avro"),
+        (NOTE, {}, b"\x02\x02\x02\xff", "invalid_utf8"),
+        (NOTE, {}, avro(NOTE, {"id": 1, "text": None}), "no_text"),
+        (record("R", text="bytes"), {}, b"\x02\xff", "not_a_string"),
+        (array("null"), {}, avro("long", 2**60) + b"\0", "too_large"),
+        (array(array("null")), {}, avro(array(array("null")), [[None] * 900] * 9), "too_large"),
+        (CHAIN, {}, b"\x02" * 100_000 + b"\0", "too_deep"),
+        (CHAIN, {}, b"\x02" * MAX_DEPTH + b"\0", "too_deep"),
+        (CHAIN, {}, b"\x02" * (MAX_DEPTH - 1) + b"\0", "no_text"),
+        ('syntax = "proto3";', {"kind": "PROTOBUF"}, b"\0\n\x02hi", "unsupported_schema"),
+        ("{", {}, HI, "unsupported_schema"),
+        (record("R", text="Unknown"), {}, HI, "unsupported_schema"),
+        (NOTE, {"references": ["gone"]}, HI, "unsupported_schema"),
+        (NOTE, {"subject": "itself", "references": ["itself"]}, HI, "unsupported_schema"),
+    ],
+    ids=lambda value: repr(value)[:16],
+)
+def test_a_bad_value_or_schema_is_a_dead_letter_between_good_ones(server, schema, options, body, cause):
+    bad = framed(server.add(schema, **options), body)
+    assert outcome(decoder(server), framed(1, HI), bad, framed(1, HI)) == (["hi", "hi"], [cause])
+
+
+def test_an_unknown_id_is_a_dead_letter_and_is_asked_for_once(server):
+    values = [framed(number, HI) for number in (9, 9, 2**32 - 1, 1)]
+    assert outcome(decoder(server), *values) == (["hi"], ["unknown_schema"] * 3)
+    assert [path for path, _ in server.requests] == ["/schemas/ids/9", "/schemas/ids/1"]
+
+
+def test_an_id_that_was_unknown_is_asked_for_again_later(server):
+    now = 0
+    known = schemas.Schemas(Registry(url=server.url), lambda: now)
+    with pytest.raises(Undecodable, match="no schema with id 2"):
+        known.reader(2)
+    server.add(NOTE)
+    now += schemas.MISS_SECONDS
+    assert known.reader(2)(HI) == {"id": 1, "text": "hi"}
+
+
+def test_only_the_most_recently_used_schemas_are_kept(server, monkeypatch):
+    monkeypatch.setattr(schemas, "MAX_SCHEMAS", 2)
+    second, third = server.add(NOTE), server.add(NOTE)
+    outcome(decoder(server), *(framed(number, HI) for number in (1, second, 1, third, 1, second)))
+    assert [int(path[-1]) for path, _ in server.requests] == [1, second, third, second]
+
+
+@pytest.mark.parametrize(
+    ("fault", "why"),
+    [
+        ((401, {"error_code": 401, "message": "hunter2 is wrong"}), "401; check the login"),
+        ((403, {"error_code": 40301}), "403; the login .* may not read"),
+        ((404, {"error_code": 404}), r"404; check message\.registry\.url"),
+        ((404, b"<html>"), r"404; check message\.registry\.url"),
+        ((429, b""), "status 429"),
+        ((500, {"error_code": 50001}), "status 500"),
+        ((302, b""), "status 302"),
+        ((200, b"<html>Sign in"), "does not answer as a registry"),
+        ((200, {}), "does not answer as a registry"),
+        ("hang up", "does not answer"),
+        ("silence", "does not answer .Timeout"),
+    ],
+)
+def test_a_failing_registry_makes_no_dead_letter_and_shows_no_secret(server, fault, why):
+    timeout = 0.1 if fault == "silence" else 10
+    decode = decoder(server, username="me", password="hunter2", timeout_seconds=timeout)
+    server.fault = fault
+    for call in (decode.check, lambda: outcome(decode, b"plain", framed(1, HI))):
+        with pytest.raises(ServiceError, match=rf"registry at 127\.0\.0\.1:\d+ .*{why}") as caught:
+            call()
+        assert "hunter2" not in str(caught.value)
+    if fault != "silence":
+        server.fault = None
+        assert outcome(decode, b"plain", framed(1, HI)) == (["plain", "hi"], [])
+
+
+def test_known_schemas_outlast_the_registry():
+    with registry() as server:
+        decode = decoder(server)
+        outcome(decode, framed(server.add(NOTE), HI))
+        assert decode.check().endswith("(JSON, PROTOBUF, AVRO)")
+    assert outcome(decode, framed(1, HI), b"plain") == (["hi", "plain"], [])
+    with pytest.raises(ServiceError, match="ConnectionRefused"):
+        outcome(decode, framed(2, HI))
+
+
+def test_each_kind_of_login_is_sent(server):
+    decoder(server, token="t0ken").check()
+    decoder(server, username="me", password="p@ss").check()
+    decoder(server, url=server.url.replace("//", "//me:p%40ss@") + "/").check()
+    basic = f"Basic {base64.b64encode(b'me:p@ss').decode()}"
+    assert [login for _, login in server.requests] == ["Bearer t0ken", basic, basic]
+
+
+def test_mutual_tls(tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    command = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -passout pass:hunter2 "
+        "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    )
+    subprocess.run([*command.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=cert)
+    tls.load_cert_chain(cert, key, "hunter2")
+    tls.verify_mode = ssl.CERT_REQUIRED
+    mutual = {"ca_file": cert, "cert_file": cert, "key_file": key, "key_password": "hunter2"}
+    with registry(tls) as server:
+        assert outcome(decoder(server, **mutual), framed(server.add(NOTE), HI)) == (["hi"], [])
+        with pytest.raises(ServiceError, match="CERTIFICATE_VERIFY_FAILED"):
+            decoder(server).check()
+        with pytest.raises(ServiceError, match="does not answer"):
+            decoder(server, ca_file=cert).check()
+        with pytest.raises(InputError, match="key_password"):
+            decoder(server, **mutual | {"key_password": "wrong"})
+        with pytest.raises(InputError, match="registry: cannot use ca_file"):
+            decoder(server, ca_file=tmp_path / "absent")
+
+
+def test_without_a_registry_avro_is_a_dead_letter_that_says_what_is_needed():
+    decode = Decoder(MessageSettings())
+    _, (reject,) = decode([Record("in", 0, 0, 0, framed(7, HI))])
+    assert reject.reason.endswith("it has schema id 7, and Avro needs message.registry")
+    assert decode.check() is None
+
+
+def test_a_missing_extra_gives_the_command(server, monkeypatch):
+    monkeypatch.delitem(sys.modules, "layerwatch.monitor.messages.avro")
+    monkeypatch.setitem(sys.modules, "fastavro", None)
+    with pytest.raises(InputError, match=r"pip install 'layerwatch\[avro\]'"):
+        decoder(server)
+
+
+@pytest.mark.parametrize(
+    ("settings", "why"),
+    [
+        ({"registry": {"username": "me"}}, "username needs url"),
+        ({"registry": {"url": "u", "password": "p"}}, "password needs username"),
+        ({"registry": {"url": "u", "username": "me", "token": "t"}}, "not both"),
+        ({"registry": {"url": "u"}, "format": "text"}, "auto or json"),
+    ],
+)
+def test_settings_that_would_be_ignored_are_refused(settings, why):
+    with pytest.raises(ValidationError, match=why):
+        MessageSettings(**settings)

@@ -1,0 +1,180 @@
+"""Incidents on their way to people."""
+
+import base64
+import json
+from contextlib import ExitStack, closing
+from threading import Event
+
+import pytest
+
+from layerwatch.errors import InputError, ServiceError
+from layerwatch.monitor.config.settings import Settings
+from layerwatch.monitor.watcher.outbox import MAX_LETTERS, Letter, Outbox
+from layerwatch.monitor.watcher.receivers import receivers
+from tests.support import needs
+from tests.support.hook import hook
+from tests.support.models import CALIBRATION, NORMAL, STRANGE
+from tests.support.services import alertmanager, eventually, monitor_process, prometheus, running
+from tests.support.streams import one_incident
+
+OPENED, RESOLVED = one_incident("<!channel> *refund*")
+
+
+def webhooks(**settings):
+    return receivers(Settings(profile="p", kafka={"topics": {"input": "in"}}, webhook=settings))
+
+
+def test_a_webhook_gets_the_record_its_key_and_a_login():
+    with hook() as server:
+        webhooks(url=server.url, token="t0ken")["webhook"](OPENED)
+        webhooks(url=server.url.replace("//", "//me:p%40ss@"))["webhook"](RESOLVED)
+    assert [
+        (p.path, p.body, p.headers["Idempotency-Key"], p.headers["Authorization"]) for p in server.posts
+    ] == [
+        ("/hunter2", OPENED, f"{OPENED['id']}/opened", "Bearer t0ken"),
+        ("/hunter2", RESOLVED, f"{OPENED['id']}/resolved", f"Basic {base64.b64encode(b'me:p@ss').decode()}"),
+    ]
+
+
+def test_slack_gets_examples_as_text():
+    with hook() as server:
+        webhooks(url=server.url, format="slack")["webhook"](OPENED)
+    message = server.posts[0].body
+    assert message["text"].startswith("Drift in m since 2023-11-14")
+    assert "&lt;!channel&gt; *refund*" in message["blocks"][1]["text"]["text"]
+    assert "<" not in json.dumps(message)
+    assert {block["text"]["type"] for block in message["blocks"][:2]} == {"plain_text"}
+
+
+@pytest.mark.parametrize(("status", "why"), [(302, "status 302"), (500, "status 500"), (None, "Timeout")])
+def test_only_a_success_counts_and_no_error_shows_the_secret(status, why):
+    with hook(status) as server, pytest.raises(ServiceError, match=why) as caught:
+        webhooks(url=server.url, timeout_seconds=0.3)["webhook"](OPENED)
+    assert "hunter2" not in str(caught.value)
+    assert len(server.posts) == 1
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"url": "hunter2"},
+        {"url": "ftp://h/hunter2"},
+        {"url": "http://h:x/hunter2"},
+        {"url": "http://h", "token": "hunter2\nX: y"},
+    ],
+)
+def test_an_unusable_webhook_is_refused_at_the_start(settings):
+    with pytest.raises(InputError, match=r"webhook\.") as caught:
+        webhooks(**settings)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_receiver_gets_its_letters_in_order_when_it_returns_and_holds_up_no_other():
+    letters, other = [], OPENED | {"id": "other", "idempotency_key": "other/opened"}
+    with hook(lambda body: 200 if body["id"] == "other" else 503) as flaky, hook() as well:
+        both = {name: webhooks(url=s.url)["webhook"] for name, s in (("flaky", flaky), ("well", well))}
+        with closing(Outbox(both)) as outbox:
+            for record in (OPENED, RESOLVED, other):
+                outbox.post(letters, record)
+            eventually(lambda: (outbox.tend(letters), outbox.waiting())[1] == {"flaky": 2, "well": 0})
+            flaky.status = 204
+            eventually(lambda: outbox.tend(letters) and not letters)
+    assert [post.body for post in well.posts] == [OPENED, RESOLVED, other]
+    assert [post.body for post in flaky.posts if post.status < 300] == [other, OPENED, RESOLVED]
+
+
+def test_a_letter_is_struck_off_though_its_receipt_came_while_the_partition_was_away():
+    release, seen = Event(), []
+
+    def receiver(record):
+        seen.append(record)
+        release.wait(30 * (len(seen) == 2))
+
+    with closing(Outbox({"webhook": receiver})) as outbox:
+        letters = [Letter(record, ["webhook"]) for record in one_incident("refund")]
+        outbox.tend(letters)
+        eventually(lambda: len(seen) == 2)
+        outbox.tend([])
+        outbox.tend(letters)
+        release.set()
+        eventually(lambda: outbox.tend(letters) and not letters, 10)
+    assert len(seen) == 2
+
+
+def test_a_full_outbox_gives_up_the_oldest_and_says_so(caplog):
+    letters = []
+    with closing(Outbox({"webhook": print})) as outbox:
+        dropped = [outbox.post(letters, {"idempotency_key": f"key-{n}"}) for n in range(MAX_LETTERS + 1)]
+    assert (len(letters), [len(some) for some in dropped[-2:]]) == (MAX_LETTERS, [0, 1])
+    assert "key-0 to webhook" in caplog.text
+
+
+def test_drift_fires_the_alert_and_reaches_the_webhook_across_a_kill(topics, profile, tmp_path):
+    needs.program("prometheus")
+    needs.program("prometheus-alertmanager")
+
+    def alerts(status):
+        sent = (alert for post in pager.posts for alert in post.body["alerts"] if alert["status"] == status)
+        return [alert["labels"] for alert in sent if alert["labels"]["alertname"] == "LayerwatchDrift"]
+
+    with ExitStack() as stack:
+        pager, receiver = stack.enter_context(hook()), stack.enter_context(hook(None))
+        config = topics.config(
+            "unused", webhook={"url": receiver.url, "timeout_seconds": 300}, drift={"repeat_horizon": 0}
+        )
+        manager = stack.enter_context(alertmanager(tmp_path, pager.url))
+        server = stack.enter_context(prometheus(tmp_path, config["metrics"]["listen"], alertmanager=manager))
+        stack.enter_context(running(topics.config("unused"), profile, "scorer"))
+
+        with monitor_process(config, tmp_path, "--role", "watcher") as first:
+            topics.send(NORMAL, partition=0)
+            eventually(lambda: first.metric("drift_tested_total") == len(NORMAL))
+            assert (first.metric("drift_active"), topics.raw(".alerts")) == (0, [])
+            topics.send(STRANGE, partition=0)
+            assert eventually(lambda: alerts("firing"))[0]["monitor"] == "test"
+            eventually(lambda: receiver.posts)  # it hangs, and the watcher goes on
+            topics.send(STRANGE, partition=0)
+            eventually(lambda: first.metric("drift_tested_total") == len(NORMAL) + 80)
+            assert first.metric("notices_waiting") == 1
+            # The rule looks back in steps of 5 s. A real scrape lasts longer than that, but not one of ours.
+            eventually(lambda: server.values("last_over_time(layerwatch_drift_active[10m:5s])") == [1])
+        eventually(lambda: server.values("up") == [0])
+        receiver.status = 503
+
+        with monitor_process(config, tmp_path, "--role", "watcher") as second:
+            eventually(lambda: receiver.posts[-1].status == 503)
+            assert (second.metric("drift_active"), alerts("resolved")) == (1, [])
+            receiver.status = 200
+            topics.send(CALIBRATION * 4, partition=0)
+            eventually(lambda: receiver.posts[-1].body["state"] == "resolved")
+            eventually(lambda: second.metric("notices_waiting") == second.metric("drift_active") == 0)
+            eventually(lambda: server.values("layerwatch_drift_active") == [0])
+
+    opened, resolved = topics.read(".alerts")
+    assert [(post.body, post.status) for post in receiver.posts[-2:]] == [(opened, 200), (resolved, 200)]
+    assert {post.headers["Idempotency-Key"] for post in receiver.posts[:-1]} == {f"{opened['id']}/opened"}
+    assert "hunter2" not in first.log.read_text() + second.log.read_text()
+
+
+def test_a_standby_takes_over_an_open_incident_and_a_lost_checkpoint_gives_the_same_keys(topics, profile):
+    def watcher(stack, **kafka):
+        config = topics.config("unused", kafka, drift={"repeat_horizon": 0})
+        return stack.enter_context(running(config, None, "watcher"))
+
+    with ExitStack() as everything:
+        everything.enter_context(running(topics.config("unused"), profile, "scorer"))
+        stacks = [everything.enter_context(ExitStack()) for _ in range(2)]
+        watchers = [watcher(stack) for stack in stacks]
+        eventually(lambda: all(w.ready() for w in watchers))
+        topics.send(STRANGE, partition=0)
+        active = eventually(lambda: [n for n, w in enumerate(watchers) if w.metric("drift_active")])[0]
+        stacks[active].close()
+        eventually(lambda: watchers[1 - active].metric("drift_active"))
+        topics.send(CALIBRATION * 4, partition=0)
+        eventually(lambda: topics.read(".alerts")[-1]["state"] == "resolved")
+        stacks[1 - active].close()
+        records = list({record["idempotency_key"]: record for record in topics.read(".alerts")}.values())
+        count = len(topics.raw(".alerts"))
+        watcher(everything, topics={"input": topics.input, "state": f"{topics.input}.anew"})
+        eventually(lambda: len(topics.raw(".alerts")) == count + 2)
+    assert topics.read(".alerts")[count:] == records
