@@ -23,6 +23,14 @@ _HINTS = {
 T = TypeVar("T")
 
 
+class RegistryError(ServiceError):
+    """The registry gave no usable answer. `misconfigured`: the URL, login or certificate is wrong."""
+
+    def __init__(self, message: str, misconfigured: bool) -> None:
+        super().__init__(message)
+        self.misconfigured = misconfigured
+
+
 class Reference(msgspec.Struct, frozen=True):
     subject: str
     version: int
@@ -71,8 +79,12 @@ class SchemaRegistry:
                 return None
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             if status == 200:
-                raise ServiceError(f"The {self.name} does not answer as a registry{_HINTS[404]}.") from None
-        raise ServiceError(f"The {self.name} answers with status {status}{_HINTS.get(status, '')}.")
+                raise RegistryError(
+                    f"The {self.name} does not answer as a registry{_HINTS[404]}.", True
+                ) from None
+        raise RegistryError(
+            f"The {self.name} answers with status {status}{_HINTS.get(status, '')}.", status in _HINTS
+        )
 
     def _request(self, path: str) -> tuple[int, bytes]:
         try:
@@ -85,4 +97,5 @@ class SchemaRegistry:
             with answer:
                 return answer.status, answer.read(_MAX_ANSWER_BYTES)
         except (OSError, HTTPException) as error:
-            raise ServiceError(f"The {self.name} does not answer ({failure(error)}).") from None
+            tls = isinstance(getattr(error, "reason", None), ssl.SSLError) or isinstance(error, ssl.SSLError)
+            raise RegistryError(f"The {self.name} does not answer ({failure(error)}).", tls) from None
