@@ -17,7 +17,7 @@ from layerwatch.evaluation.comparison import Compare, Comparison
 from layerwatch.evaluation.importance import shapley_values
 from layerwatch.evaluation.samples import MAX_ROWS, Sample, Scored, labelled_rows, read_sample, score_sample
 from layerwatch.evaluation.separation import Separation
-from layerwatch.monitor.profile.digests import digest_set
+from layerwatch.monitor.profile.fitted import digest_set
 from layerwatch.monitor.profile.inputs import Progress, Texts, no_progress
 from layerwatch.monitor.profile.profile import Profile, finite
 from layerwatch.monitor.profile.verdict import SCHEMA

@@ -9,8 +9,9 @@ from layerwatch.connectors.files import Row
 from layerwatch.detectors.wilson import wilson_interval
 from layerwatch.errors import InputError
 from layerwatch.monitor.encoder.encoder import Encoder
+from layerwatch.monitor.encoder.fingerprint import mismatch
 from layerwatch.monitor.fitting.feedback import Feedback
-from layerwatch.monitor.profile.digests import digest_set
+from layerwatch.monitor.profile.fitted import digest_set
 from layerwatch.monitor.profile.inputs import Texts, as_rows
 from layerwatch.monitor.profile.profile import EXAMPLE_CHARS, Profile
 from layerwatch.monitor.profile.verdict import SCHEMA, Verdict
@@ -150,7 +151,7 @@ class Rollout:
 def _interchangeable(one: Encoder, other: Encoder) -> bool:
     """Whether they give the same features. Each int8 profile has scales of its own."""
     return (
-        one.fingerprint.mismatch(other.fingerprint) is None
+        mismatch(one.fingerprint, other.fingerprint) is None
         and (one.precision, one.max_tokens, one.device) == (other.precision, other.max_tokens, other.device)
         and not (one.scales or one.voters or other.voters)
     )

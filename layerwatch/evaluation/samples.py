@@ -11,7 +11,7 @@ from layerwatch.errors import InputError
 from layerwatch.evaluation.separation import Array
 from layerwatch.monitor.fitting.labels import output_numbers
 from layerwatch.monitor.fitting.splits import sample_unseen
-from layerwatch.monitor.profile.digests import digest_set
+from layerwatch.monitor.profile.fitted import digest_set
 from layerwatch.monitor.profile.inputs import Progress, Texts, as_rows
 from layerwatch.monitor.profile.profile import Profile, measure
 from layerwatch.text import printable

@@ -4,7 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -20,6 +20,7 @@ from layerwatch.monitor.encoder import devices
 from layerwatch.monitor.encoder.batches import plan_batches
 from layerwatch.monitor.encoder.cuda_graphs import GraphedPass, round_up, try_graphs
 from layerwatch.monitor.encoder.devices import PRECISIONS
+from layerwatch.monitor.encoder.fingerprint import Fingerprint
 from layerwatch.monitor.encoder.int8.graph import Int8Pass
 from layerwatch.monitor.encoder.int8.runtime import check_installed
 from layerwatch.monitor.encoder.int8.scales import Scales, observe
@@ -33,27 +34,6 @@ log = logging.getLogger(__name__)
 
 _SAMPLE = "The quick brown fox jumps over the lazy dog."  # part of the profile format
 _INT8_TOKENS = 10_000  # of normal text, to set its scales on
-
-
-@dataclass(frozen=True)
-class Fingerprint:
-    """Tells a model from any other, wherever it is stored."""
-
-    weights: str
-    tokenizer: str
-    labels: Sequence[str]
-    output: Sequence[float]  # a few float32 outputs for a fixed text, which show a changed config
-
-    def mismatch(self, other: "Fingerprint", rounding: float = 1e-3) -> str | None:
-        if self.weights != other.weights:
-            return "its weights differ"
-        if self.tokenizer != other.tokenizer:
-            return "its tokenizer differs"
-        if list(self.labels) != list(other.labels):
-            return "its label names differ"
-        if not np.allclose(self.output, other.output, rtol=rounding, atol=rounding):
-            return "the same weights give other outputs, so its config differs"
-        return None
 
 
 class Voters(ABC):
@@ -111,8 +91,12 @@ class Encoder:
         except (RuntimeError, IndexError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"Cannot read the layers of the model {self.source}: {error}") from error
         features = exact(sample)
-        output = features.mean[0, -1, :16].tolist()
-        self.fingerprint = Fingerprint(loaded.weights_digest, self._tokenizer.digest, self.labels, output)
+        self.fingerprint = Fingerprint(
+            weights=loaded.weights_digest,
+            tokenizer=self._tokenizer.digest,
+            labels=list(self.labels),
+            output=features.mean[0, -1, :16].tolist(),
+        )
         self._template = features.to(self.device)
         self._pass: PooledPass | Int8Pass = exact
         self._graphs: GraphedPass | None = None

@@ -36,13 +36,13 @@ class Ensemble(Voters):
             Encoder(member, device=device, precision=precision, token_budget=encoder.token_budget)
             for member in members
         ]
-        seen = {encoder.fingerprint.weights}
+        seen = {encoder.fingerprint["weights"]}
         for member in self.members:
             if sorted(member.labels) != sorted(encoder.labels):
                 raise InputError(f"The member {member.source} has other classes than {encoder.source}.")
-            if member.fingerprint.weights in seen:
+            if member.fingerprint["weights"] in seen:
                 raise InputError(f"The member {member.source} is in the ensemble twice.")
-            seen.add(member.fingerprint.weights)
+            seen.add(member.fingerprint["weights"])
             member.shorten(encoder.max_tokens)
         self._columns = [[member.labels.index(label) for label in encoder.labels] for member in self.members]
 

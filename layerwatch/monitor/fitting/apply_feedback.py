@@ -15,7 +15,7 @@ from layerwatch.monitor.encoder.encoder import Encoder
 from layerwatch.monitor.fitting.feedback import Feedback
 from layerwatch.monitor.fitting.labels import listed, match_label
 from layerwatch.monitor.fitting.reference import class_ids, encode_rows
-from layerwatch.monitor.profile.digests import Reviewed
+from layerwatch.monitor.profile.fitted import Reviewed
 from layerwatch.monitor.profile.inputs import Progress
 from layerwatch.text import digest
 

@@ -25,9 +25,9 @@ from layerwatch.monitor.fitting.labels import map_labels
 from layerwatch.monitor.fitting.reference import class_ids, class_numbers, encode_rows, stream_rows
 from layerwatch.monitor.fitting.supervised_tuning import plan_lesson
 from layerwatch.monitor.fitting.threshold import set_threshold
-from layerwatch.monitor.profile.digests import digest_set, digest_table
+from layerwatch.monitor.profile.fitted import Fit, digest_set, digest_table
 from layerwatch.monitor.profile.inputs import Progress, Texts, as_rows, no_progress
-from layerwatch.monitor.profile.profile import EXAMPLE_CHARS, Fit, Profile
+from layerwatch.monitor.profile.profile import EXAMPLE_CHARS, Profile
 from layerwatch.text import Text, joined
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from layerwatch.connectors.files import Row
 from layerwatch.detectors.conformal import rows_needed
 from layerwatch.errors import InputError
-from layerwatch.monitor.profile.digests import Reviewed
+from layerwatch.monitor.profile.fitted import Reviewed
 from layerwatch.text import Text, digest
 
 MIN_REFERENCE = 30

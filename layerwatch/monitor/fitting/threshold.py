@@ -13,7 +13,7 @@ from layerwatch.monitor.encoder.encoder import Encoder
 from layerwatch.monitor.fitting import splits
 from layerwatch.monitor.fitting.labels import output_numbers
 from layerwatch.monitor.profile.calibration import Calibration
-from layerwatch.monitor.profile.digests import digest_table
+from layerwatch.monitor.profile.fitted import digest_table
 from layerwatch.monitor.profile.inputs import Progress
 from layerwatch.monitor.profile.profile import measure
 from layerwatch.text import digest

@@ -8,16 +8,51 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 from layerwatch.errors import InputError
+from layerwatch.monitor.encoder.fingerprint import Fingerprint
 
 FORMAT = 1
 # Format 1 with learned layer weights. A reader that knows nothing of those would score without them.
 WEIGHTED_FORMAT = 2
 MANIFEST = "profile.json"
 _OURS = re.compile(r"(profile\.json|[a-z]+-[0-9a-f]{12}\.(json|safetensors))(\.partial)?")
+
+
+class StoredModel(TypedDict):
+    source: str  # a hub name or an absolute path
+    fingerprint: Fingerprint
+
+
+class StoredEncoder(StoredModel):
+    precision: str
+    max_tokens: int
+    bf16_weights: NotRequired[str]  # a digest, by which `attach` knows a model that is served at bf16
+
+
+class StoredCalibration(TypedDict):
+    false_flag_rate: float
+    held_out: bool
+    tolerance: float
+    counts: dict[str, int]
+
+
+class Manifest(TypedDict):
+    """`profile.json`, without its own checksum. `Fit` and `Calibration` explain the fields that they fill."""
+
+    format: int
+    id: str
+    model: StoredEncoder
+    members: NotRequired[list[StoredModel]]
+    detector: str
+    reference: dict[str, int]
+    label_agreement: NotRequired[list[int]]
+    feedback: NotRequired[dict[str, int]]
+    calibration: StoredCalibration
+    files: dict[str, str]  # each part's SHA-256, by its name
 
 
 def check_writable(folder: Path) -> None:
@@ -31,9 +66,10 @@ def check_writable(folder: Path) -> None:
         raise InputError(f"Cannot write a profile to {folder}: {nearest} is not a writable folder.")
 
 
-def write(folder: Path, settings: dict[str, Any], parts: dict[str, Any]) -> None:
-    """`parts` holds tensors by name under each `*.safetensors` key, and a JSON value under each `*.json`."""
+def write_folder(folder: Path, manifest: Manifest, parts: dict[str, Any]) -> None:
+    """Store `parts` as the manifest's `files`: named arrays under a `*.safetensors` key, or else JSON."""
     import safetensors.torch  # here, so that reading a manifest needs no torch
+    import torch
 
     check_writable(folder)
     folder.mkdir(parents=True, exist_ok=True)
@@ -42,10 +78,10 @@ def write(folder: Path, settings: dict[str, Any], parts: dict[str, Any]) -> None
         if part.endswith(".json"):
             data = json.dumps(content).encode()
         else:
-            data = safetensors.torch.save({name: tensor.cpu() for name, tensor in content.items()})
+            data = safetensors.torch.save({key: torch.as_tensor(v).cpu() for key, v in content.items()})
         files[part] = hashlib.sha256(data).hexdigest()
         _replace(folder / _file_name(part, files[part]), data)
-    manifest = {"format": FORMAT, **settings, "files": files}
+    manifest = {**manifest, "files": files}
     _replace(folder / MANIFEST, json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=1).encode())
     kept = {MANIFEST, *(_file_name(part, checksum) for part, checksum in files.items())}
     for path in folder.iterdir():
@@ -53,8 +89,8 @@ def write(folder: Path, settings: dict[str, Any], parts: dict[str, Any]) -> None
             path.unlink()
 
 
-def read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings and parts that `write` was given."""
+def read_folder(folder: Path) -> tuple[Manifest, dict[str, Any]]:
+    """The manifest and parts that `write_folder` stored."""
     while True:
         manifest = read_manifest(folder)
         try:
@@ -64,7 +100,7 @@ def read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
                 raise
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path) -> Manifest:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except OSError as error:
@@ -80,12 +116,12 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         )
     if manifest.pop("checksum", None) != _checksum(manifest):
         raise _damaged(folder, f"{MANIFEST} does not match its checksum")
-    return manifest
+    return cast(Manifest, manifest)
 
 
 def read_classes(folder: Path) -> list[str]:
-    """The model's, in its order."""
-    return list(read_manifest(folder)["model"]["fingerprint"]["labels"])
+    """The model's class names, in the order of its logits."""
+    return read_manifest(folder)["model"]["fingerprint"]["labels"]
 
 
 def _read_part(folder: Path, part: str, checksum: str) -> Any:
@@ -105,7 +141,7 @@ def _file_name(part: str, checksum: str) -> str:
     return part.replace(".", f"-{checksum[:12]}.")
 
 
-def _checksum(manifest: dict[str, Any]) -> str:
+def _checksum(manifest: Mapping[str, object]) -> str:
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
 
 

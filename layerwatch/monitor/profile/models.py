@@ -1,48 +1,37 @@
-"""The models that a profile names: how it describes them, and how it finds the same ones again."""
+"""Finds the models that a stored profile names, and checks that they are still the same."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from layerwatch.detectors.base import Detector
 from layerwatch.errors import InputError
-from layerwatch.monitor.encoder.encoder import Encoder, Fingerprint
+from layerwatch.monitor.encoder.encoder import Encoder
 from layerwatch.monitor.encoder.extra_passes import voters_for
+from layerwatch.monitor.encoder.fingerprint import mismatch
 from layerwatch.monitor.encoder.int8.scales import Scales
-from layerwatch.monitor.encoder.model import Model, bf16_digest
-from layerwatch.monitor.profile import folder as profile_folder
+from layerwatch.monitor.encoder.model import Model
+from layerwatch.monitor.profile.folder import Manifest, StoredModel, read_manifest
 
 _BF16_ROUNDING = 0.05  # of a model's outputs
 
 
-def describe(encoder: Encoder) -> dict[str, Any]:
-    """Their part of a profile's settings."""
-    model = _identity(encoder) | {"precision": encoder.precision, "max_tokens": encoder.max_tokens}
-    if encoder.precision == "bf16":  # a live model has no other weights to be known by
-        model["bf16_weights"] = bf16_digest(encoder.torch_pass.network)
-    return {
-        "model": model,
-        "members": [_identity(member) for member in encoder.members],
-    }
-
-
-def load(
+def load_encoder(
     folder: str | Path,
-    settings: dict[str, Any],
+    manifest: Manifest,
     detector: Detector,
     model: str | Path | Model | None,
     members: Sequence[str | Path],
     device: str,
     token_budget: int | None,
-    scales: Scales | None = None,
+    scales: Scales | None,
 ) -> Encoder:
-    """The encoder that was described, with what the detector needs. Refuses a model that differs."""
-    fitted_with = settings["model"]
-    stored = settings.get("members", [])
-    if members and len(members) != len(stored):
-        raise InputError(f"The profile {folder} has {len(stored)} ensemble members, not {len(members)}.")
-    members = members or [_source(folder, member, "--member, or `members`") for member in stored]
+    """The manifest's encoder, with the extra passes that the detector needs. Refuses a model that differs."""
+    fitted_with, stored_members = manifest["model"], manifest.get("members", [])
+    if members and len(members) != len(stored_members):
+        raise InputError(
+            f"The profile {folder} has {len(stored_members)} ensemble members, not {len(members)}."
+        )
+    members = members or [_source(folder, member, "--member, or `members`") for member in stored_members]
     encoder = Encoder(
         model or _source(folder, fitted_with, "--model, or `model`"),
         device=device,
@@ -53,35 +42,29 @@ def load(
     )
     is_rounded = isinstance(model, Model) and encoder.precision == "bf16"
     _check_same(folder, fitted_with, encoder, _BF16_ROUNDING if is_rounded else 1e-3)
-    encoder.voters = voters_for(settings["detector"], detector, encoder, members)
-    for described, member in zip(stored, encoder.members, strict=True):
-        _check_same(folder, described, member)
+    encoder.voters = voters_for(manifest["detector"], detector, encoder, members)
+    for stored, member in zip(stored_members, encoder.members, strict=True):
+        _check_same(folder, stored, member)
     return encoder
 
 
 def has_members(folder: Path) -> bool:
     """Whether the stored profile is an ensemble's."""
-    return bool(profile_folder.read_manifest(folder).get("members"))
+    return bool(read_manifest(folder).get("members"))
 
 
-def _source(folder: str | Path, described: dict[str, Any], setting: str) -> str:
-    if (source := Path(described["source"])).is_absolute() and not source.is_dir():
+def _source(folder: str | Path, stored: StoredModel, setting: str) -> str:
+    if (source := Path(stored["source"])).is_absolute() and not source.is_dir():
         raise InputError(
             f"The profile {folder} was fitted with the model in {source}, which is not there. "
             f"Say where it is now with {setting} in the config."
         )
-    return str(described["source"])
+    return stored["source"]
 
 
-def _check_same(
-    folder: str | Path, described: dict[str, Any], encoder: Encoder, rounding: float = 1e-3
-) -> None:
-    if mismatch := Fingerprint(**described["fingerprint"]).mismatch(encoder.fingerprint, rounding):
+def _check_same(folder: str | Path, stored: StoredModel, encoder: Encoder, rounding: float = 1e-3) -> None:
+    if difference := mismatch(stored["fingerprint"], encoder.fingerprint, rounding):
         raise InputError(
             f"The model {encoder.source} is not the one that the profile {folder} was fitted with: "
-            f"{mismatch}. Fit a new profile, or use the original model."
+            f"{difference}. Fit a new profile, or use the original model."
         )
-
-
-def _identity(encoder: Encoder) -> dict[str, Any]:
-    return {"source": encoder.source, "fingerprint": asdict(encoder.fingerprint)}

@@ -10,7 +10,14 @@ from layerwatch.text import Text
 
 
 def score(profile: Profile, texts: Texts) -> list[Verdict]:
-    """One verdict a text, in order."""
+    """One verdict for each text, in order.
+
+    Args:
+        profile: From `fit`, `calibrate` or `Profile.load`.
+        texts: Strings or (text, pair) tuples, or a file as a `Path`. A blank text raises `InputError`.
+
+    >>> verdicts = layerwatch.score(profile, ["Any news?", ("a text", "its pair")])  # doctest: +SKIP
+    """
     return list(stream_verdicts(profile, _not_blank(texts)))
 
 

@@ -1,4 +1,4 @@
-"""What a profile says about a message."""
+"""A verdict, and the fields that it gives to records."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,14 +16,21 @@ class Neighbour(NamedTuple):
 
 @dataclass(slots=True)
 class Verdict:
+    """What a profile says about one text.
+
+    >>> verdict = Verdict(7.2, 0.004, flagged=True, prediction="refund", confidence=0.61, layers=[0.3, 4.1])
+    >>> verdict.fields()
+    {'score': 7.2, 'p_value': 0.004, 'flagged': True, 'prediction': 'refund', 'confidence': 0.61}
+    """
+
     score: float  # higher is stranger
     p_value: float  # the share of normal messages that score at least as high
-    flagged: bool
-    prediction: str | None  # None for an encoder without a head
-    confidence: float | None
+    flagged: bool  # the p-value is at most the profile's false-flag rate
+    prediction: str | None  # the classifier's own; None for an encoder without a head
+    confidence: float | None  # the probability that the classifier gives its prediction
     layers: list[float]  # from the embeddings up, in standard deviations of normal text
     neighbours: Sequence[Neighbour] = ()  # the nearest reference texts; for flags only
-    embedding: Sequence[int] = ()  # for flags only
+    embedding: Sequence[int] = ()  # a small vector, for grouping similar flags; for flags only
 
     def fields(self) -> dict[str, Any]:
         """The part that every record of a verdict holds."""

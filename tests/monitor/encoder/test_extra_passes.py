@@ -10,7 +10,7 @@ from scipy import stats
 
 import layerwatch
 from layerwatch import Encoder, InputError, Profile
-from layerwatch.monitor.profile.digests import digest_set
+from layerwatch.monitor.profile.fitted import digest_set
 from layerwatch.text import digest
 from tests.support.models import CALIBRATION, NORMAL, OTHERS, REFERENCE, make_model
 

@@ -14,7 +14,7 @@ from layerwatch.evaluation.separation import Separation
 from layerwatch.monitor.fitting import fit as fitting
 from layerwatch.monitor.fitting.labels import match_label
 from layerwatch.monitor.profile import folder as profile_folder
-from layerwatch.monitor.profile.digests import digest_set
+from layerwatch.monitor.profile.fitted import digest_set
 from layerwatch.text import digest
 from tests.support.models import CALIBRATION, NORMAL, OTHERS, REFERENCE, STRANGE
 

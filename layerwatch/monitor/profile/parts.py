@@ -1,0 +1,89 @@
+"""Which of a profile's values go into its manifest and into each of its files, and back."""
+
+from dataclasses import asdict
+from typing import Any
+
+from layerwatch.detectors.accuracy import AccuracyCurve
+from layerwatch.detectors.neighbours import Neighbours
+from layerwatch.detectors.registry import new_detector
+from layerwatch.monitor.encoder.encoder import Encoder
+from layerwatch.monitor.encoder.model import bf16_digest
+from layerwatch.monitor.profile.calibration import Calibration
+from layerwatch.monitor.profile.fitted import Fit, Reviewed, digest_set, digest_table
+from layerwatch.monitor.profile.folder import FORMAT, WEIGHTED_FORMAT, Manifest
+
+SCALES = "scales.safetensors"  # of an int8 encoder
+_CALIBRATION_ARRAYS = ("scores", "confidences", "predictions", "repeats")
+
+
+def to_manifest(profile_id: str, encoder: Encoder, fit: Fit, calibration: Calibration) -> Manifest:
+    manifest: Manifest = {
+        "format": WEIGHTED_FORMAT if fit.weighted else FORMAT,
+        "id": profile_id,
+        "model": {
+            "source": encoder.source,
+            "fingerprint": encoder.fingerprint,
+            "precision": encoder.precision,
+            "max_tokens": encoder.max_tokens,
+        },
+        "members": [{"source": each.source, "fingerprint": each.fingerprint} for each in encoder.members],
+        "detector": fit.detector_name,
+        "reference": fit.counts,
+        "calibration": {
+            "false_flag_rate": calibration.false_flag_rate,
+            "held_out": calibration.held_out,
+            "tolerance": calibration.tolerance,
+            "counts": calibration.counts,
+        },
+        "files": {},  # known once they are written
+    }
+    if encoder.precision == "bf16":
+        manifest["model"]["bf16_weights"] = bf16_digest(encoder.torch_pass.network)
+    if fit.label_agreement:
+        manifest["label_agreement"] = list(fit.label_agreement)
+    if fit.feedback:
+        manifest["feedback"] = fit.feedback
+    return manifest
+
+
+def to_parts(encoder: Encoder, fit: Fit, calibration: Calibration) -> dict[str, Any]:
+    curve = calibration.accuracy_curve
+    parts: dict[str, Any] = {
+        "detector.safetensors": fit.detector.state_dict(),
+        "neighbours.safetensors": fit.neighbours.state_dict(),
+        "reference.safetensors": {"digests": fit.digests, "calibration": calibration.digests},
+        "reference.json": fit.examples,
+        "calibration.safetensors": {name: getattr(calibration, name) for name in _CALIBRATION_ARRAYS},
+        "baseline.json": {"segments": calibration.segments, "accuracy_curve": curve and asdict(curve)},
+    }
+    if fit.feedback:
+        parts["reviewed.safetensors"] = {kind: digest_table(its) for kind, its in vars(fit.reviewed).items()}
+    if encoder.scales:
+        parts[SCALES] = encoder.scales
+    return parts
+
+
+def to_fit(manifest: Manifest, parts: dict[str, Any]) -> Fit:
+    agreement, reviewed = manifest.get("label_agreement"), parts.get("reviewed.safetensors", {})
+    return Fit(
+        detector_name=manifest["detector"],
+        detector=new_detector(manifest["detector"]).restore(parts["detector.safetensors"]),
+        neighbours=Neighbours().restore(parts["neighbours.safetensors"]),
+        examples=[(text, label) for text, label in parts["reference.json"]],
+        digests=parts["reference.safetensors"]["digests"].numpy(),
+        counts=manifest["reference"],
+        label_agreement=(agreement[0], agreement[1]) if agreement else None,
+        reviewed=Reviewed(**{kind: digest_set(table.numpy()) for kind, table in reviewed.items()}),
+        feedback=manifest.get("feedback", {}),
+    )
+
+
+def to_calibration(manifest: Manifest, parts: dict[str, Any]) -> Calibration:
+    """A profile of format 1 may lack the calibration's digests and `baseline.json`."""
+    arrays = {name: tensor.numpy() for name, tensor in parts["calibration.safetensors"].items()}
+    if (digests := parts["reference.safetensors"].get("calibration")) is not None:
+        arrays["digests"] = digests.numpy()
+    baseline = parts.get("baseline.json", {})
+    if curve := baseline.get("accuracy_curve"):
+        baseline["accuracy_curve"] = AccuracyCurve(**curve)
+    return Calibration(**manifest["calibration"], **arrays, **baseline)
