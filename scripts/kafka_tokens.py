@@ -16,6 +16,7 @@ class TokenServer(ThreadingHTTPServer):
         self.clients = clients  # secrets by id
         self.seconds = 3600  # that a token lives
         self.issued: list[str] = []
+        self.location: str | None = None  # for an answer that redirects
         self.url = f"http://127.0.0.1:{self.server_port}/token"
         Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -46,6 +47,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
+        if self.server.location:
+            self.send_header("Location", self.server.location)
         self.end_headers()
         self.wfile.write(body)
 

@@ -19,7 +19,7 @@ from layerwatch.connectors.kafka.interface import (
     Record,
     TransactionAborted,
 )
-from layerwatch.errors import ServiceError
+from layerwatch.errors import Routine, ServiceError
 
 log = logging.getLogger(__name__)
 
@@ -297,7 +297,7 @@ class KafkaTransport:
             self._report_state()
 
     def _report_state(self) -> None:
-        joining = None if self._joined else f"joining the consumer group {self._group}"
+        joining = None if self._joined else Routine(f"joining the consumer group {self._group}")
         self._report(self._delay or self._outage or joining)
 
 

@@ -6,11 +6,10 @@ from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
-from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from layerwatch.connectors.kafka.client import OVERHEAD_BYTES, TRANSACTION_MS
-from layerwatch.connectors.kafka.kafka_python.oauth import Tokens
-from layerwatch.connectors.kafka.security import Login, Security
+from layerwatch.connectors.kafka.kafka_python.oauth import TokenProvider
+from layerwatch.connectors.kafka.security import Security
 from layerwatch.errors import InputError
 
 _DEFAULTS = {
@@ -62,14 +61,6 @@ class _Secret(str):
         return "'***'"
 
 
-class _TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
-    def __init__(self, login: Login) -> None:
-        self.tokens = Tokens(login)
-
-    def token(self) -> str:
-        return self.tokens()
-
-
 def settings(options: Mapping[str, Any], max_record_bytes: int, security: Security) -> dict[str, Any]:
     """For all three kinds of client; each must be given only those that it knows."""
     size = {"max_request_size": max(10**6, max_record_bytes + OVERHEAD_BYTES)}
@@ -112,7 +103,7 @@ def _secured(security: Security) -> dict[str, Any]:
     if login := security.login:
         found["sasl_mechanism"] = login.mechanism
         if login.mechanism == "OAUTHBEARER":
-            found["sasl_oauth_token_provider"] = _TokenProvider(login)
+            found["sasl_oauth_token_provider"] = TokenProvider(login)
         elif login.mechanism == "GSSAPI":
             if find_spec("gssapi") is None:
                 raise InputError("Kerberos needs the gssapi package: pip install gssapi")
