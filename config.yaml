@@ -1,22 +1,24 @@
 # layerwatch run --config config.yaml
 #
-# Only `profile` and `kafka.topics.input` are required. Every other value below is its key's default,
-# unless its comment says otherwise. An unknown key is an error. The environment overrides the file:
-# LAYERWATCH_KAFKA__BOOTSTRAP_SERVERS sets kafka.bootstrap_servers, and so on.
-# A path is relative to this file. Each secret may instead be a file: password_file for password.
+# Only `profile` and `kafka.topics.input` are required. Every other value below is its key's default, and a
+# blank value also means the default. An unknown or repeated key is an error. Paths are relative to this file.
+#
+# The environment overrides the file: LAYERWATCH_KAFKA__BOOTSTRAP_SERVERS sets kafka.bootstrap_servers, and
+# so on. Give a list or a map there as JSON. To read a secret from a file, add _file to its key, as in
+# password_file.
 
-name: layerwatch              # the `monitor` label of metrics and records; one for each classifier
-profile: profiles/mine        # from `layerwatch fit`; relative to this file
+name: layerwatch              # the `monitor` label of metrics and records; give each classifier its own
+profile: profiles/mine        # the folder that `layerwatch fit` wrote
 model:                        # where the profile's model is now, if it has moved
 members: []                   # the same for an ensemble's other models, in their order
-device: auto                  # CUDA where there is one; or cpu, cuda, cuda:1
+device: auto                  # auto (CUDA if there is a GPU), cpu, cuda or cuda:1
 delivery: at_least_once       # or exactly_once: outputs and offsets in one Kafka transaction
 
 kafka:
   bootstrap_servers: localhost:9092
-  client: confluent-kafka     # or kafka-python, an extra
-  group_id: layerwatch        # replicas share it, and two monitors must not; watchers add ".watcher"
-  start: earliest             # where a new group begins; or latest
+  client: confluent-kafka     # or kafka-python, which needs the extra of that name
+  group_id: layerwatch        # replicas share it, but two monitors must not; watchers add ".watcher"
+  start: earliest             # where a new group begins to read: earliest or latest
   topics:                     # outputs are named after the input, and created if they are missing
     input: traffic
     # review: traffic.review      flagged messages
@@ -26,73 +28,75 @@ kafka:
     # state: traffic.state        the watcher's checkpoint; must be compacted
     # alerts: traffic.alerts      drift incidents
   max_record_bytes: 900000    # longer texts and payloads are cut to fit; keep it under the topics' limit
-  tls:                        # see docs/security.md
-    enabled:                  # true for the system's authorities; a file below turns it on too
-    ca_file:
-    cert_file:                # with key_file, for mutual TLS
+  tls:                        # see docs/deploy.md
+    enabled:                  # true uses the system's certificate authorities; a file below also turns TLS on
+    ca_file:                  # your own certificate authority, in PEM
+    cert_file:                # this and key_file, in PEM, are for mutual TLS
     key_file:
-    key_password:
-    check_hostname: true
+    key_password:             # if the key is encrypted
+    check_hostname: true      # whether the broker's certificate must match its host name
   sasl:
     mechanism:                # PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or GSSAPI
-    username:
+    username:                 # this and password are for PLAIN and SCRAM
     password:                 # better set as password_file, or LAYERWATCH_KAFKA__SASL__PASSWORD
-    token_url:                # this and the next three are for OAUTHBEARER
+    token_url:                # this and the next three are for OAUTHBEARER's client credentials grant
     client_id:
     client_secret:
-    scope:
-    service_name: kafka       # for GSSAPI
-  options: {}                 # passed to the client, such as {session.timeout.ms: 45000}
+    scope:                    # optional
+    service_name: kafka       # for GSSAPI (Kerberos), which needs kafka-python, gssapi and a ticket from kinit
+  # Passed to the client, such as {session.timeout.ms: 45000}. The common librdkafka names work for both
+  # clients. Options that the delivery guarantees depend on, such as acks and auto-commit, are refused.
+  options: {}
 
-message:
-  format: auto                # json, text, or auto: JSON if it starts like JSON
-  text: text                  # JMESPath to a string or a list of them; `text` falls back on `instances`
-  text_pair: text_pair        # JMESPath to the second text, for classifiers of pairs
+message:                      # see docs/messages.md
+  format: auto                # json, text, or auto: a value that starts like a JSON object or array is JSON
+  text: text                  # JMESPath to a string or a list of them; the default also reads `instances`
+  text_pair: text_pair        # JMESPath to the second text, or a list of them, for classifiers of pairs
   segment:                    # JMESPath to a tenant, language or the like; each gets its own rate and tests
   fields: []                  # copied to the review record: a list of paths, or {name: JMESPath}
-  headers: []                 # Kafka headers that are copied to it
+  headers: []                 # Kafka headers that are copied to the review record
   max_bytes: 2097152          # a larger value is a dead letter
   registry:                   # a schema registry, for Avro; needs the avro extra
     url:                      # such as https://registry.example.org
     username:                 # for basic authentication
     password:                 # better set as LAYERWATCH_MESSAGE__REGISTRY__PASSWORD
-    token:                    # or a bearer token
-    ca_file:                  # PEM; by default the system's authorities
-    cert_file:                # PEM, for mutual TLS
+    token:                    # a bearer token, in place of those two
+    ca_file:                  # your own certificate authority, in PEM
+    cert_file:                # in PEM, for mutual TLS
     key_file:                 # its key, unless cert_file holds it
-    key_password:
+    key_password:             # if the key is encrypted
     timeout_seconds: 10
 
-redact:                       # taken out of every record that a scorer writes; see docs/redaction.md
+redact:                       # removed from every record that a scorer writes; see docs/messages.md
   emails: false
   phones: false
-  cards: false
-  patterns: {}                # regular expressions by name, such as {order: 'ORD-\d+'}
+  cards: false                # 13 to 19 digits that pass Luhn's check
+  patterns: {}                # Python regular expressions, as a list or by name: {order: 'ORD-\d+'}
 
-batch:                        # a batch ends at the first of these three limits
+batch:                        # a batch ends when it reaches any of the first three limits
   max_messages:               # by default 256 on a CPU and 2048 on CUDA
   max_bytes:                  # by default 256 KiB on a CPU and 8 MiB on CUDA
-  max_wait_ms: 50             # from its first message, or from the last batch if that message came meanwhile
+  max_wait_ms: 50             # how long to wait for more messages; time spent on the previous batch counts
   token_budget:               # tokens in one forward pass; by default 1024 on a CPU, 384 at int8, 32768 on CUDA
 
 cache:
-  max_texts: 10000            # a scorer keeps the verdicts of this many recent texts, at 1 to 2 kB each; 0 is off
+  max_texts: 10000            # an exact repeat of this many recent texts reuses its verdict (1 to 2 kB each); 0 is off
 
 window:
-  seconds: 60
-  grace_seconds: 5            # wait this much event time for stragglers; later ones revise the window
+  seconds: 60                 # a window's length
+  grace_seconds: 5            # wait this much event time for late messages; later ones revise the window
   stall_seconds: 120          # stop waiting for a partition whose scorer has been silent this long
 
-drift:                        # see docs/drift.md
-  messages_per_false_incident: 1000000  # of clean traffic, for all signals and segments together
+drift:                        # see docs/alerts.md
+  messages_per_false_incident: 1000000  # on clean traffic, for all signals and segments together
   min_ood_share: 0.003        # OOD traffic up to this share counts as clean; raise it on a busy monitor
-  extra_signals: [confidence, class_mix, adwin]  # beside the test on p-values
-  repeat_horizon: 2000        # a text counts once in this many messages; 0 is off, 10000 the most
-  max_segments: 20            # up to 100; further ones are pooled as "(other)"
+  extra_signals: [confidence, class_mix, adwin]  # which to run besides `ood`, which is always on
+  repeat_horizon: 2000        # the tests count a text once in this many messages; 0 is off, 10000 the most
+  max_segments: 20            # up to 100; further segments are pooled as "(other)"
 
-webhook:                      # is told when an incident opens and resolves
+webhook:                      # gets a POST when an incident opens and when it resolves
   url:                        # better set as LAYERWATCH_WEBHOOK__URL
-  format: json                # the incident's record; or slack
+  format: json                # json sends the incident's record, and slack a plain-text message
   token:                      # sent as a bearer token; better set as LAYERWATCH_WEBHOOK__TOKEN
   timeout_seconds: 10
 
@@ -106,17 +110,17 @@ log:
 grafana:                      # for `layerwatch grafana push`, and for annotations
   url:                        # such as https://grafana.example.org
   token:                      # of a service account; better set as LAYERWATCH_GRAFANA__TOKEN
-  folder: layerwatch
+  folder: layerwatch          # where the dashboard and the alert rules go
   datasource_uid: layerwatch-prometheus
   prometheus_url:             # if set, the data source is created; otherwise it must exist
   alert_rules: true           # false if Prometheus itself evaluates dashboards/prometheus/rules.yaml
-  annotations: true           # the watcher marks each incident, if it has the url and a token
+  annotations: true           # with a url and a token, the watcher marks each incident, quoting its messages
 
 review:                       # for `layerwatch review`; see docs/review.md
   listen: "127.0.0.1:8470"    # any address but loopback needs a token
   store: review.db            # SQLite, on a local disk; one for each monitor
   token:                      # better set as LAYERWATCH_REVIEW__TOKEN
-  retention_days: 30          # an undecided item is deleted this long after its last message
-  decided_retention_days: 365 # a decided one, this long after its last message or decision
-  max_per_hour:               # the most new items in an hour; the strangest are kept, and the rest counted
+  retention_days: 30          # keep undecided items this long after their last message; also windows and incidents
+  decided_retention_days: 365 # keep decided items this long after their last message or decision
+  max_per_hour:               # keep only this many new items an hour, those with the highest scores
   sample_rate: 0              # scorers also send this share of unflagged messages to the review topic

@@ -1,3 +1,4 @@
+import pkgutil
 import re
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from layerwatch.cli.grafana import DASHBOARDS
 from layerwatch.connectors.files import Row
 from layerwatch.detectors.layerwise.pairings import AGGREGATIONS, PAIRINGS, SCORES
 from layerwatch.detectors.registry import DETECTORS
+from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.messages.undecodable import CAUSES
 from layerwatch.monitor.metrics import Metrics
 from layerwatch.monitor.scorer.metrics import ScorerMetrics
@@ -32,6 +34,10 @@ def page(name):
     return (DOCS / f"{name}.md").read_text(encoding="utf-8")
 
 
+def section(name, heading):
+    return dict(part.split("\n", 1) for part in page(name).split("\n## "))[heading]
+
+
 def test_the_tables_list_exactly_what_the_code_has():
     window = Window(0, 1000)
     window.add([{"flagged": True, "prediction": "a", "confidence": 0.9, "layers": [1.0]}], baseline())
@@ -39,15 +45,15 @@ def test_the_tables_list_exactly_what_the_code_has():
     ScorerMetrics(metrics, "id", "fusion", 0.05)
     WatcherMetrics(metrics).window = record
     names = {
-        family.name.removeprefix("layerwatch_") + "_total" * (family.type == "counter")
+        family.name.removeprefix("layerwatch_") + ("_total" if family.type == "counter" else "")
         for family in metrics.registry.collect()
         if family.name.startswith("layerwatch_") and not family.name.endswith("_created")
     }
-    sections = dict(section.split("\n", 1) for section in page("records").split("\n## "))
-    assert first_cells(sections["Metrics"]) - {"role"} == names
-    assert first_cells(sections["Window"]) == record.keys() - {"schema", "monitor"}
-    assert first_cells(sections["Incident"]) == one_incident("refund")[0].keys() - {"schema", "monitor"}
-    assert first_cells(page("messages").partition("## Dead letters")[2]) == {"cause", *CAUSES}
+    common = {"schema", "monitor"}
+    assert first_cells(section("reference", "Metrics")) - {"role"} == names
+    assert first_cells(section("reference", "Window")) == record.keys() - common
+    assert first_cells(section("reference", "Incident")) == one_incident("refund")[0].keys() - common
+    assert first_cells(section("messages", "Dead letters")) == {"cause", *CAUSES}
     (group,) = yaml.safe_load((DASHBOARDS / "prometheus" / "rules.yaml").read_text())["groups"]
     assert re.findall(r"## (\w+)", page("runbooks")) == [rule["alert"] for rule in group["rules"]]
     assert all(
@@ -78,7 +84,17 @@ def test_the_serving_page_runs_and_lists_the_losses(topics, model, profile_folde
     names = dict(zip(("model", "tokenizer"), load_live(model), strict=True), texts=STRANGE[:2])
     exec(re.search(r"```python\n(.*?)```", page("serving"), re.DOTALL)[1], names)
     assert (names["flags"], len(topics.read(".review"))) == ([True, True], 2)
-    assert first_cells(page("serving").partition("## Failures")[2]) == {"cause", *LOSSES}
+    assert first_cells(section("serving", "Failures")) == {"cause", *LOSSES}
+
+
+def test_the_reference_lists_the_public_python_names():
+    names = first_cells(section("reference", "Python names"))
+    assert {name for name in names if "." not in name} == set(layerwatch.__all__)
+    assert all(pkgutil.resolve_name(name if "." in name else f"layerwatch:{name}") for name in names)
+
+
+def test_the_operations_page_lists_the_config_sections():
+    assert first_cells(section("operations", "Configuration")) == Settings.model_fields.keys()
 
 
 def test_every_detector_is_documented():

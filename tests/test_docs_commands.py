@@ -1,7 +1,6 @@
-"""The manual's commands, links and names."""
+"""The manual's commands and links."""
 
 import csv
-import pkgutil
 import re
 import shlex
 from pathlib import Path
@@ -9,10 +8,8 @@ from pathlib import Path
 import pytest
 import typer
 
-import layerwatch
 from layerwatch.cli.app import app
 from layerwatch.monitor.config.loading import load_settings
-from layerwatch.monitor.config.settings import Settings
 from layerwatch.review.console import serve_console
 from tests.support.models import CALIBRATION, NORMAL, OTHERS, REFERENCE, STRANGE
 from tests.support.paths import ROOT
@@ -56,16 +53,6 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
     }
 
 
-def test_the_python_and_config_pages_list_what_the_code_has():
-    def first_cells(page):
-        return set(re.findall("`(.*?)`", "".join(re.findall(r"^\| (`.*?) \|", read(page), re.MULTILINE))))
-
-    names = first_cells("python")
-    assert {name for name in names if "." not in name} == set(layerwatch.__all__)
-    assert all(pkgutil.resolve_name(name if "." in name else f"layerwatch:{name}") for name in names)
-    assert first_cells("configuration") == Settings.model_fields.keys()
-
-
 def test_the_walk_from_a_csv_to_an_alert_and_a_reviewed_message(cli, model, topics, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     files = {"train": REFERENCE, "validation": CALIBRATION, "test": NORMAL, "other": STRANGE + OTHERS[:60]}
@@ -75,17 +62,17 @@ def test_the_walk_from_a_csv_to_an_alert_and_a_reviewed_message(cli, model, topi
     for section in ("METRICS", "REVIEW"):
         monkeypatch.setenv(f"LAYERWATCH_{section}__LISTEN", "127.0.0.1:0")
     ours = {"NAME_OR_DIR": model, "localhost:9092": topics.address, "traffic": topics.input}
-    sending = re.search(r"```python\n(.*?)```", read("your-classifier"), re.DOTALL)[1]
+    sending = re.search(r"```python\n(.*?)```", read("getting-started"), re.DOTALL)[1]
     exec(sending.replace("localhost:9092", topics.address).replace("traffic", topics.input), {})
 
-    for arguments in commands("your-classifier"):
+    for arguments in commands("getting-started"):
         if arguments[:2] == ["review", "serve"]:
             with serve_console(load_settings(Path(arguments[-1]))) as url:
                 api = Api(url)
                 eventually(lambda api=api: api.get("overview")["incidents"] and len(api.items()) > 10)
                 assert api.decide(api.items(limit=10), "out_of_scope")[0] == 200
         else:
-            ending = ["--until-idle", "0"] * (arguments[0] == "run")
+            ending = ["--until-idle", "0"] if arguments[0] == "run" else []
             status, out, said = cli(*(ours.get(word, word) for word in arguments), *ending)
             assert status == 0, out + said
     assert len(Path("decisions.csv").read_text(encoding="utf-8").splitlines()) == 11
