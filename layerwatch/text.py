@@ -39,7 +39,7 @@ def digest(text: Text) -> bytes:
 
 
 def segment_name(value: object) -> str | None:
-    """None for what is no single value."""
+    """None for a list, an object or null."""
     return clean(str(value)[:64]) if isinstance(value, str | int | float) else None
 
 
@@ -49,4 +49,4 @@ def printable(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -5,19 +5,18 @@ import time
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
+import dateutil.parser
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST = 9 * 10**13  # the year 4821
-_DATES = {  # those that can be read in only one way
-    r"\d{4}/\d\d?/\d\d?": "%Y/%m/%d",
-    r"\d\d?\.\d\d?\.\d{4}": "%d.%m.%Y",
-    r"\d\d? [A-Z]{3} \d{4}": "%d %b %Y",
-    r"\d\d? [A-Z]{4,9} \d{4}": "%d %B %Y",
-    r"\d\d?-[A-Z]{3}-\d{4}": "%d-%b-%Y",
-    r"[A-Z]{3} \d\d?, \d{4}": "%b %d, %Y",
-    r"[A-Z]{4,9} \d\d?, \d{4}": "%B %d, %Y",
-}
-# A spreadsheet writes 9:05, or 9:05 PM.
-_CLOCK = re.compile(r"(?P<day>[\d-]{10}),? +(?P<hour>\d\d?)(?P<rest>:[\d:.]+)(\s?(?P<half>[AP])M)?")
+_ISO = re.compile(r"[\d-]{10}[T ]\d\d:[\d:.Z+-]+")  # which Python parses far faster than dateutil
+_MONTH, _NAME = "(0?[1-9]|1[0-2])", "(JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)[A-Z]*"
+# What can be read in only one way. dateutil would guess at the rest, and fill in what is missing.
+_CERTAIN = re.compile(
+    rf"(\d{{4}}[-/]{_MONTH}[-/]\d\d?|(?P<day_first>\d\d?\.{_MONTH}\.\d{{4}})"
+    rf"|\d\d?[ -]{_NAME}[ -]\d{{4}}|{_NAME} \d\d?, \d{{4}})"
+    r"((,? +|T)\d\d?(:\d\d){1,2}([.,]\d+)?(\s?[AP]M\b)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)?)?"
+)
 _UNITS = {"s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
@@ -49,24 +48,14 @@ def parse_time(value: object, form: str | None = None) -> int:
         while ms >= _LATEST:
             ms /= 1000
         return int(ms)
+    elif not _ISO.fullmatch(text) and (spelled := _CERTAIN.fullmatch(text.upper())):
+        moment = dateutil.parser.parse(text.upper(), dayfirst=bool(spelled["day_first"]))
     else:
-        moment = datetime.fromisoformat(_as_iso(text.upper()))
+        moment = datetime.fromisoformat(text.upper())
     since = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
     if not 0 <= since < _LATEST:
         raise ValueError(f"not a time from 1970 on: {text[:40]!r}")
     return since
-
-
-def _as_iso(text: str) -> str:
-    for pattern, form in _DATES.items():
-        if day := re.match(pattern, text):
-            text = f"{datetime.strptime(day[0], form):%Y-%m-%d}{text[day.end() :]}"
-    if clock := _CLOCK.match(text):
-        hour = int(clock["hour"])
-        if clock["half"] and 1 <= hour <= 12:
-            hour = hour % 12 + 12 * (clock["half"] == "P")
-        text = f"{clock['day']} {hour:02}{clock['rest']}{text[clock.end() :]}"
-    return re.sub(r" ?(UTC|GMT)$", "Z", re.sub(r" (?=[+-]\d\d:?\d\d$)", "", text))
 
 
 def parse_time_or_age(text: str, now: int) -> int:

@@ -41,7 +41,7 @@ TimeColumn = Annotated[
     str | None, Option(help="That of the time; timestamp or time if there is one.", rich_help_panel=_FILE)
 ]
 Encoding = Annotated[
-    str | None, Option(help="If it is none of UTF-8, UTF-16 and Windows-1252.", rich_help_panel=_FILE)
+    str | None, Option(help="Such as utf-8 or cp1252; by default it is detected.", rich_help_panel=_FILE)
 ]
 TopicConfig = Annotated[
     Path | None, Option(help="The monitor's config.", metavar="FILE", rich_help_panel=_TOPIC)

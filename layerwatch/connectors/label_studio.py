@@ -10,18 +10,18 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import msgspec
 from msgspec import Struct, field
 
-from layerwatch.connectors.files.textio import open_bytes
+from layerwatch.connectors.files.textio import head, open_bytes
 from layerwatch.errors import InputError
 from layerwatch.text import Text, clean, parts, printable
 from layerwatch.times import parse_time
 
 MAX_BYTES = 128 * 2**20  # an export is parsed whole
-_FEW = 10  # more classes get a search box
-_OURS = "layerwatch"
+_MAX_WITHOUT_SEARCH = 10  # more classes get a search box
+_OURS = "layerwatch"  # the field of a task that holds our payload
 _CONTROLS = ("decision", "label", "new_class")
 _NOT_IN_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 _TABLE = re.compile(r'"?\w+"?[,;\t]')
-_HOW = "In Label Studio, choose Export and then JSON."
+_ADVICE = "In Label Studio, choose Export and then JSON."
 
 
 class Annotation(NamedTuple):
@@ -35,6 +35,8 @@ class Annotation(NamedTuple):
 
 
 class Task(NamedTuple):
+    """One task of an export."""
+
     name: str  # for messages
     payload: str | None  # what `task` was given; None in a task from elsewhere
     annotations: list[Annotation]  # without the cancelled ones
@@ -48,19 +50,20 @@ def choice(name: str) -> str:
 def labelling_config(classes: Iterable[str], pairs: bool) -> str:
     """Without classes, a normal message's label is typed, and may be left out."""
     view = Element("View")
-    for part, title in (("text", "Message"), ("text_pair", "Second text"))[: 1 + pairs]:
+    titles = {"text": "Message", "text_pair": "Second text"} if pairs else {"text": "Message"}
+    for part, title in titles.items():
         SubElement(view, "Header", value=title)
         SubElement(view, "Text", name=part, value=f"${part}")  # HyperText would show it as HTML
     SubElement(view, "Header", value="What is it?")
     _choices(view, "decision", ["normal", "out of scope", "new class"], required="true")
     if names := [name for name in dict.fromkeys(map(choice, classes)) if name]:
         normal = _shown_for(view, "normal", "Its right label (predicted: $prediction)")
-        if len(names) > _FEW:  # the layout "select" would be smaller, but cannot be searched
+        if len(names) > _MAX_WITHOUT_SEARCH:  # the layout "select" would be smaller, but cannot be searched
             SubElement(normal, "Filter", name="search", toName="label", minlength="1", placeholder="Search")
         _choices(normal, "label", names)
     else:
-        _typed(_shown_for(view, "normal", "Its right label"), "label", placeholder="Optional")
-    _typed(_shown_for(view, "new class", "The new class's name"), "new_class", required="true")
+        _text_area(_shown_for(view, "normal", "Its right label"), "label", placeholder="Optional")
+    _text_area(_shown_for(view, "new class", "The new class's name"), "new_class", required="true")
     indent(view)
     return tostring(view, encoding="unicode") + "\n"
 
@@ -84,7 +87,7 @@ def _choices(view: Element, name: str, values: Sequence[str], **more: str) -> No
         SubElement(choices, "Choice", {"value": shown} | ({"alias": value} if shown != value else {}))
 
 
-def _typed(view: Element, name: str, **more: str) -> None:
+def _text_area(view: Element, name: str, **more: str) -> None:
     SubElement(
         view, "TextArea", more, name=name, toName="text", rows="1", maxSubmissions="1", editable="true"
     )
@@ -152,8 +155,7 @@ def read_export(path: Path) -> list[Task]:
 
 def _entries(path: Path) -> list[Any]:
     with open_bytes(path) as stream:
-        stream.seek(0)
-        content = stream.read(MAX_BYTES + 1)
+        content = head(stream, MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} holds over {MAX_BYTES // 2**20} MiB. Export the project in parts.")
     try:
@@ -161,14 +163,14 @@ def _entries(path: Path) -> list[Any]:
     except json.JSONDecodeError as error:
         if not error.doc.strip() or _TABLE.match(error.doc):
             what = "a table, and CSV and TSV exports are not read" if error.doc.strip() else "empty"
-            raise InputError(f"{path} is {what}. {_HOW}") from error
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}). {_HOW}") from error
+            raise InputError(f"{path} is {what}. {_ADVICE}") from error
+        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}). {_ADVICE}") from error
     except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 or UTF-16 text. {_HOW}") from error
+        raise InputError(f"{path} is not UTF-8 or UTF-16 text. {_ADVICE}") from error
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} has too long a number, or is nested too deep. {_HOW}") from error
+        raise InputError(f"{path} has too long a number, or is nested too deep. {_ADVICE}") from error
     if not isinstance(entries, list):
-        raise InputError(f"{path} is not a list of tasks. {_HOW}")
+        raise InputError(f"{path} is not a list of tasks. {_ADVICE}")
     return entries
 
 

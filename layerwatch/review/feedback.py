@@ -3,16 +3,15 @@
 import logging
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from layerwatch.connectors.files import sheets, tables, workbooks
-from layerwatch.connectors.files.reader import Row, label_name
+from layerwatch.connectors.files.reader import Row, label_name, labelled_text, open_texts
 from layerwatch.connectors.files.spreadsheet import unescaped
 from layerwatch.connectors.files.tables import Cells, Columns, MissingColumn
-from layerwatch.connectors.files.textio import Lines, head, open_bytes
 from layerwatch.errors import InputError
 from layerwatch.monitor.fitting.feedback import Feedback
 from layerwatch.review.export import selected
@@ -23,9 +22,7 @@ from layerwatch.times import parse_time
 
 log = logging.getLogger(__name__)
 
-# The segment's role gives a row one more name, whichever format the file has.
-_COLUMNS = Columns(segment="decision", usual={"time": ["decided"]})
-_FIELDS = {"text": "text", "pair": "text_pair", "label": "label", "segment": "decision", "time": "decided"}
+_COLUMNS = Columns(usual={"time": ["decided"]}, extra=["decision"])
 _LINE_END = re.compile("(\r\n?|\n)\ufeff*")  # what reading a CSV file turns into \n
 
 
@@ -39,7 +36,7 @@ def read_feedback(paths: Sequence[Path]) -> Feedback:
     """Of several decisions on one text, the last path's counts, and within a path the latest."""
     latest: dict[bytes, _Decided] = {}
     for path in paths:
-        found = [one for place, values in _records(path) if (one := _decided(values, f"{path}, {place}"))]
+        found = [one for where, values in _cells(path) if (one := _decided(values, where))]
         if not found:
             raise InputError(f"{path} holds no decisions.")
         latest |= {digest(one.row.text): one for one in sorted(found, key=lambda one: one.time)}
@@ -50,14 +47,11 @@ def read_feedback(paths: Sequence[Path]) -> Feedback:
 
 
 def _decided(values: Mapping[str, Any], where: str) -> _Decided | None:
-    if (named := label_name(values.get("segment"))) is None:
+    if (named := label_name(values.get("decision"))) is None:
         return None
     if (decision := decision_named(named)) is None:
         raise InputError(f"{where}: the decision {named!r:.60} is not normal, out_of_scope or new_class.")
-    text, pair, label = (values.get(role) for role in ("text", "pair", "label"))
-    if not isinstance(text, str | None) or not isinstance(pair, str | None):
-        raise InputError(f"{where}: the text is not a string.")
-    row = Row.tidied(*(_LINE_END.sub("\n", cell or "") for cell in (text, pair, label_name(label))))
+    row = labelled_text(where, _edited(values, partial(_LINE_END.sub, "\n")))
     if not row.text:
         log.warning("%s: skipping a decision that has no text.", where)
         return None
@@ -68,15 +62,18 @@ def _decided(values: Mapping[str, Any], where: str) -> _Decided | None:
     return _Decided(row, decision, time)
 
 
-def _records(path: Path) -> Cells:
+def _cells(path: Path) -> Cells:
     if _is_sqlite(path):
         with closing(Store(path)) as store:
             for item in selected(store, Selection("decided")):
-                yield f"item {item['key']}", {role: item.get(name) for role, name in _FIELDS.items()}
+                roles = {"pair": item.get("text_pair"), "time": item.get("decided")}
+                yield f"{path}, item {item['key']}", {**item, **roles}
         return
     try:
-        with _table(path) as cells:
-            yield from cells
+        # `review export` writes either format under any name, and only its CSV is escaped.
+        with open_texts(path, _COLUMNS, trust_suffix=False) as file:
+            for where, values in file.cells():
+                yield where, _edited(values, unescaped) if file.is_spreadsheet else values
     except MissingColumn as error:
         raise InputError(
             f"{error.problem} Feedback is a review store, or CSV or JSON Lines from `review export`. "
@@ -92,27 +89,5 @@ def _is_sqlite(path: Path) -> bool:
     return False
 
 
-@contextmanager
-def _table(path: Path) -> Iterator[Cells]:
-    """By its content, since `review export` writes either format under any name, and only CSV is escaped."""
-    path, sheet = workbooks.split_sheet(path)
-    with open_bytes(path) as stream:
-        if head(stream, 4) in (sheets.ZIP, sheets.COMPOUND):
-            with sheets.open_sheets(stream, path) as book:
-                yield _unescaped(workbooks.table(book, sheet, path, _COLUMNS)())
-            return
-        if head(stream, 15) == b"SQLite format 3":
-            raise InputError(f"{path} is a database that is gzipped or piped. Name the store's own file.")
-        lines = Lines(stream, path)
-        top = next((line.strip() for line in lines if line.strip()), "")
-        if top.startswith("{"):
-            yield tables.json_lines(lines, _COLUMNS)
-        elif re.match(r"\[\s*(\{|\]|$)", top):
-            yield tables.json_array(lines, _COLUMNS)
-        else:
-            yield _unescaped(tables.delimited(lines, _COLUMNS, ",;\t|")())
-
-
-def _unescaped(cells: Cells) -> Cells:
-    for place, values in cells:
-        yield place, {role: unescaped(v) if isinstance(v, str) else v for role, v in values.items()}
+def _edited(values: Mapping[str, Any], edit: Callable[[str], str]) -> dict[str, Any]:
+    return {role: edit(value) if isinstance(value, str) else value for role, value in values.items()}

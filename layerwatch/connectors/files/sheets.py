@@ -1,7 +1,6 @@
 """Opens an Excel or OpenDocument workbook as sheets of rows, within limits on size."""
 
 import json
-import logging
 import re
 import shutil
 import subprocess
@@ -12,18 +11,16 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime, time
+from itertools import takewhile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from layerwatch.connectors.files import workbook_dump
-from layerwatch.connectors.files.expansion import CHUNK_BYTES, check_expansion
-from layerwatch.connectors.files.textio import head
+from layerwatch.connectors.files.tables import Rows
+from layerwatch.connectors.files.textio import CHUNK_BYTES, Source, check_expansion, head
 from layerwatch.errors import InputError
 
-log = logging.getLogger(__name__)
-
-ZIP, COMPOUND = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # the first bytes of .xlsx and .ods, and of .xls
+_ZIP, _COMPOUND = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # the first bytes of .xlsx and .ods, and of .xls
 MAX_BYTES = 2**30  # unpacked
 MAX_MEMORY = 2 * 2**30
 
@@ -35,70 +32,53 @@ _NO_VALUE = re.compile(rb' t="e"|</f>(?:<v ?/>|<v></v>)?</c>|value-type="error"'
 _EMPTY_STRING = re.compile(rb' t="str"[^>]*><f[^>]*>[^<]*</f>')  # a formula whose value is ""
 
 
+class Value(str):
+    """The text of a cell that holds no string, but a number or the like."""
+
+
+class Date(Value):
+    """A date cell, in ISO 8601."""
+
+
+def _typed(cell: dict[str, str]) -> Value:
+    return Date(cell["date"]) if "date" in cell else Value(cell["value"])
+
+
 @dataclass(frozen=True)
 class Sheet:
+    """One sheet, whose rows are in the output of `workbook_dump`."""
+
     name: str
     hidden: bool
-    merged: dict[tuple[int, int], int]  # from a merged cell's first row and column to its last row
-    _dump: IO[bytes]
-    _start: int
+    merged: list[list[int]]  # each merged cell's first row, column and last row
+    dump: IO[bytes]
+    start: int
 
-    def __iter__(self) -> Iterator[tuple[int, list[Any]]]:
-        """The rows that are not empty, with the numbers that a spreadsheet shows."""
-        self._dump.seek(self._start)
-        decode = json.JSONDecoder(object_hook=_typed).decode
-        while (line := self._dump.readline()).startswith(b"["):
-            number, *cells = decode(line.decode())
-            yield number, cells
+    def rows(self) -> Rows:
+        self.dump.seek(self.start)
+        decoder = json.JSONDecoder(object_hook=_typed)
+        lines = takewhile(lambda line: line.startswith(b"["), self.dump)
+        return enumerate((decoder.decode(line.decode()) for line in lines), 1)
 
 
-@dataclass(frozen=True)
-class _Clock:
-    """A time of day, or a duration."""
-
-    text: str
-
-    def __repr__(self) -> str:
-        return self.text
-
-
-def _typed(cell: dict[str, str]) -> object:
-    return datetime.fromisoformat(cell["date"]) if "date" in cell else _Clock(cell["clock"])
-
-
-def as_text(cell: object) -> str:
-    """As a spreadsheet shows a cell that has no format of its own, but with dates in ISO 8601."""
-    match cell:
-        case bool():
-            return str(cell).upper()
-        case float():
-            return str(int(cell)) if cell.is_integer() and abs(cell) < 1e16 else f"{cell:.15g}"
-        case datetime() if cell.time() == time():
-            return str(cell.date())
-    return str(cell)
+def is_workbook(source: Source) -> bool:
+    return head(source.stream, 4) in (_ZIP, _COMPOUND)
 
 
 @contextmanager
-def open_sheets(stream: IO[bytes], path: Path) -> Iterator[list[Sheet]]:
+def open_sheets(source: Source) -> Iterator[list[Sheet]]:
     """The cells wait in a temporary file, so a large workbook holds no memory while it is scored."""
-    _check_size(path, stream.seek(0, 2))
+    _check_size(source.path, source.stream.seek(0, 2))
     with tempfile.TemporaryFile() as dump:
         with tempfile.TemporaryDirectory() as folder:
-            book = Path(folder, "book")
-            with book.open("w+b") as copy:
-                is_archive = head(stream, 4) == ZIP
-                shutil.copyfileobj(stream, copy)
-                suffix = _check_archive(copy, path) if is_archive else ".xls"
+            book, is_archive = Path(folder, "book"), head(source.stream, 4) == _ZIP
+            with book.open("wb") as copy:
+                shutil.copyfileobj(source.stream, copy)
             # calamine says why it fails only when a suffix tells it the format.
-            _dump(book.rename(book.with_suffix(suffix)), dump, path)
+            suffix = _check_archive(book, source) if is_archive else ".xls"
+            _dump(book.rename(book.with_suffix(suffix)), dump, source.path)
         dump.seek(0)
-        sheets = []
-        for line in dump:
-            if line.startswith(b"{"):
-                about = json.loads(line)
-                merged = {(top, column): bottom for top, column, bottom in about["merged"]}
-                sheets.append(Sheet(about["name"], about["hidden"], merged, dump, dump.tell()))
-        yield sheets
+        yield [Sheet(**json.loads(line), dump=dump, start=dump.tell()) for line in dump if line[:1] == b"{"]
 
 
 def _check_size(path: Path, size: int) -> None:
@@ -106,14 +86,14 @@ def _check_size(path: Path, size: int) -> None:
         raise InputError(f"{path} holds over {MAX_BYTES // 2**20:,} MiB. Save its table as CSV.")
 
 
-def _check_archive(book: IO[bytes], path: Path) -> str:
+def _check_archive(book: Path, source: Source) -> str:
     """Returns the suffix of its format."""
-    no_value = 0
+    path, no_value = source.path, 0
     try:
         with zipfile.ZipFile(book) as archive:
             parts = archive.infolist()
             unpacked = sum(part.file_size for part in parts)
-            check_expansion(path, book.seek(0, 2), unpacked)
+            check_expansion(path, book.stat().st_size, unpacked)
             _check_size(path, unpacked)
             names = {part.filename.rpartition("/")[2] for part in parts}
             if not (suffixes := [suffix for name, suffix in _SUFFIXES.items() if name in names]):
@@ -128,11 +108,7 @@ def _check_archive(book: IO[bytes], path: Path) -> str:
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         raise InputError(f"{path} is a damaged workbook: {error}.") from error
     if no_value:
-        log.warning(
-            "%s: %d cells hold an error such as #NAME?, or a formula with no value. They count as empty.",
-            path,
-            no_value,
-        )
+        source.warn(f"{path}: {no_value} cells hold an error or a formula with no value, and count as empty.")
     return suffixes[0]
 
 
@@ -141,7 +117,7 @@ def _dump(book: Path, dump: IO[bytes], path: Path) -> None:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=dump, stderr=subprocess.PIPE, check=False)
     if done.returncode == 0:
         return
-    said = done.stderr.decode(errors="replace")
+    said = done.stderr.decode(errors="replace")  # calamine and its aborts give their cause only as text
     if re.search("memory allocation|MemoryError|Cell limit", said):
         raise InputError(
             f"{path} needs over {MAX_MEMORY // 2**20:,} MiB of memory. "

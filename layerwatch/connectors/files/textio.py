@@ -1,6 +1,5 @@
-"""Opens a file as text, whether it is gzipped, piped or saved by Windows."""
+"""Opens a file as bytes or as lines of text, whether it is gzipped, piped or in a legacy encoding."""
 
-import codecs
 import gzip
 import io
 import logging
@@ -10,27 +9,32 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import IO, cast
 
-from layerwatch.connectors.files.expansion import CHUNK_BYTES, check_expansion
-from layerwatch.connectors.files.fences import is_fence, unfenced
+from chardet import EncodingEra, detect
+
 from layerwatch.errors import InputError
 
 log = logging.getLogger(__name__)
 
 MAX_LINE_CHARS = 16 * 2**20
-
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+MAX_RATIO = 200  # of unpacked to packed size. Text packs about 3 to 1, and a sheet's XML about 10 to 1
+FREE_BYTES = 64 * 2**20  # up to here, any ratio is harmless
+CHUNK_BYTES = 2**20
+FENCE = re.compile(r"\s*```+ *([\w+-]{0,20})\s*\Z")  # Markdown's, which stays on a table copied from a chat
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
+_ADVICE = "Save it as UTF-8, or pass --encoding."
+
+
+def check_expansion(path: Path, packed: int, unpacked: int) -> None:
+    if unpacked > max(FREE_BYTES, MAX_RATIO * packed):
+        raise InputError(
+            f"{path} unpacks to over {MAX_RATIO} times its size, as a zip bomb does. "
+            "If you trust it, save its table as an uncompressed CSV file."
+        )
 
 
 @contextmanager
@@ -62,73 +66,78 @@ def head(stream: IO[bytes], size: int) -> bytes:
     return start
 
 
-class Lines:
-    """A text file's lines, each ending in \\n, from the top each time it is iterated.
-
-    A Markdown fence around them is left out.
-    """
+class Source:
+    """An open file. It may be read several times, so `warn` logs each message only once."""
 
     def __init__(self, stream: IO[bytes], path: Path, encoding: str | None = None) -> None:
-        self.path = path
-        self._stream = stream
+        self.stream, self.path, self._named_encoding = stream, path, encoding
+        self.suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        self.warn = cache(lambda message: log.warning("%s", message))
+
+    @cached_property
+    def encoding(self) -> str:
+        return self._named_encoding or _detect_encoding(self.stream, self.path)
+
+    @cached_property
+    def first_line(self) -> str:
+        return next(filter(None, map(str.strip, self.lines())), "")
+
+    def lines(self) -> Iterator[str]:
+        """From the top, each ending in \\n. A Markdown fence that is the first or last line is left out."""
+        lines = self.raw_lines()
+        for line in lines:
+            yield "\n" if FENCE.match(line) else line  # so that the other lines keep their numbers
+            if line.strip():
+                break
+        held: list[str] = []  # a closing fence, and the empty lines after it
+        for line in lines:
+            if held and line.strip():
+                yield from held
+                held.clear()
+            if held or ((fence := FENCE.match(line)) and not fence[1]):
+                held.append(line)
+            else:
+                yield line
+
+    def raw_lines(self) -> Iterator[str]:
         try:
-            self._encoding = codecs.lookup(encoding).name if encoding else self._guess_encoding()
-            "".encode(self._encoding)  # some codecs, such as hex, are not for text
-        except (LookupError, UnicodeError) as error:
-            raise InputError(f"There is no text encoding named {encoding!r}.") from error
-
-    def __iter__(self) -> Iterator[str]:
-        return unfenced(self._decoded())
-
-    def has_fence_above(self, line: int) -> bool:
-        return any(map(is_fence, islice(self._decoded(), line - 1)))
-
-    def _decoded(self) -> Iterator[str]:
+            # Bytes that do not decode are marked, and refused below, where their line is known.
+            reader = io.TextIOWrapper(self.stream, self.encoding, "surrogateescape")
+        except LookupError as error:
+            raise InputError(f"There is no text encoding named {self.encoding!r}.") from error
         try:
-            for line in self._read(self._encoding, "strict"):
-                yield line.lstrip("\ufeff")  # files joined with `cat` have a mark at each seam
-        except UnicodeError as error:
-            raise InputError(
-                f"{self.path} is not {self._encoding} text. Save it as UTF-8, or pass --encoding."
-            ) from error
-
-    def _read(self, encoding: str, errors: str) -> Iterator[str]:
-        self._stream.seek(0)
-        reader = io.TextIOWrapper(self._stream, encoding, errors)
-        try:
+            reader.seek(0)
             for number, line in enumerate(iter(lambda: reader.readline(MAX_LINE_CHARS + 1), ""), 1):
                 if len(line) > MAX_LINE_CHARS:
                     raise InputError(
                         f"{self.path}, line {number}: over {MAX_LINE_CHARS:,} characters long. "
                         "Save one record a line."
                     )
-                yield line
+                if not line.isascii() and _UNDECODED.search(line):
+                    raise InputError(f"{self.path}, line {number}: not {self.encoding.upper()}. {_ADVICE}")
+                yield line.lstrip("\ufeff")  # files joined with `cat` have a mark at each seam
+        except UnicodeError as error:
+            raise InputError(f"{self.path} is not {self.encoding.upper()} text. {_ADVICE}") from error
         finally:
-            if not self._stream.closed:
+            if not self.stream.closed:
                 reader.detach()
 
-    def _guess_encoding(self) -> str:
-        """The mark's encoding, else UTF-8, else Windows-1252: the three that spreadsheets write."""
-        start = head(self._stream, 256)
-        for mark, encoding in _BOMS.items():
-            if start.startswith(mark):
-                return encoding
-        if start.count(0) > max(2, len(start) // 4):
-            return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-        first_bad, has_utf8 = None, False
-        for number, line in enumerate(self._read("utf-8", "surrogateescape"), 1):
-            if line.isascii():
-                continue
-            if _UNDECODED.search(line):
-                first_bad = first_bad or number
-            elif _BEYOND_ASCII.search(line):
-                has_utf8 = True
-        if first_bad is None:
-            return "utf-8"
-        if has_utf8:
-            raise InputError(
-                f"{self.path}, line {first_bad}: not UTF-8, though other lines are. "
-                "Mend the line, or pass --encoding."
-            )
-        log.warning("%s is not UTF-8; reading it as Windows-1252. --encoding chooses another.", self.path)
-        return "cp1252"
+
+def _detect_encoding(stream: IO[bytes], path: Path) -> str:
+    # Plain ASCII says nothing about the encoding, so chardet gets the first 200 kB of the rest, however
+    # far down that lies. Blocks of an even size keep the bytes of UTF-16 paired.
+    stream.seek(0)
+    blocks = iter(lambda: stream.read(256), b"")
+    sample = b"".join(islice((block for block in blocks if not block.isascii() or 0 in block), 780))
+    # With DOS, Mac and ISO encodings among the candidates, small Windows files are often misread.
+    encoding = detect(sample, encoding_era=EncodingEra.MODERN_WEB, prefer_superset=False)["encoding"]
+    if encoding is None:
+        raise InputError(f"{path} does not look like text. {_ADVICE}")
+    if encoding.lower().startswith(("utf", "ascii")):
+        return encoding
+    # For one stray byte in UTF-8 chardet names a code page, which would garble every other accent.
+    beyond_ascii = re.sub("[\0-\x7f]+", "", sample.decode("utf-8", "surrogateescape"))
+    if 2 * len(_UNDECODED.findall(beyond_ascii)) <= len(beyond_ascii):
+        return "utf-8"  # so that reading stops at that byte, and names its line
+    log.warning("%s is not UTF-8; reading it as %s. --encoding chooses another.", path, encoding)
+    return encoding

@@ -3,7 +3,7 @@
 A workbook of a few kB can describe billions of cells, and calamine aborts the process when it cannot
 allocate them. So it runs apart. The arguments are the file and a limit on memory, in bytes.
 
-Each sheet is an object, followed by a list for each row that is not empty: its number, then its cells.
+Each sheet is an object, followed by a list of cells for each row. A cell is a string, or `{kind: text}`.
 """
 
 import json
@@ -22,15 +22,22 @@ def _limit_memory(size: int) -> None:
         resource.setrlimit(resource.RLIMIT_AS, (size, size))
 
 
-def _typed(cell: object) -> dict[str, str]:
-    return {"date": cell.isoformat()} if isinstance(cell, date) else {"clock": str(cell)}
+def _shown(cell: object) -> str | dict[str, str]:
+    """As a spreadsheet shows a cell that has no format of its own, but with dates in ISO 8601."""
+    match cell:
+        case str():
+            return cell
+        case date():
+            return {"date": str(cell).removesuffix(" 00:00:00")}
+        case float():
+            return {"value": str(int(cell)) if cell.is_integer() and abs(cell) < 1e16 else f"{cell:.15g}"}
+    return {"value": str(cell).upper() if isinstance(cell, bool) else str(cell)}
 
 
 def main() -> int:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     _limit_memory(int(sys.argv[2]))
-    encode = json.JSONEncoder(default=_typed).encode
     try:
         book = CalamineWorkbook.from_path(sys.argv[1])
         for about in book.sheets_metadata:
@@ -40,10 +47,9 @@ def main() -> int:
             left = sheet.start[1] if sheet.start else 0  # rows start at the top, but cells only here
             merged = [(a[0] + 1, a[1] - left, z[0] + 1) for a, z in sheet.merged_cell_ranges or ()]
             hidden = about.visible != SheetVisibleEnum.Visible
-            print(encode({"name": about.name, "hidden": hidden, "merged": merged}))
-            for number, cells in enumerate(sheet.iter_rows(), 1):
-                if cells.count("") < len(cells):
-                    print(encode([number, *cells]))
+            print(json.dumps({"name": about.name, "hidden": hidden, "merged": merged}))
+            for cells in sheet.iter_rows():
+                print(json.dumps(list(map(_shown, cells)) if cells.count("") < len(cells) else []))
     except CalamineError as error:
         print(" ".join(str(error).split()), file=sys.stderr)
         return REFUSED

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from layerwatch import InputError
 from layerwatch.connectors.files import Row
-from layerwatch.connectors.files.tables import MAX_DEPTH
+from layerwatch.connectors.files.json_files import MAX_DEPTH
 from layerwatch.times import parse_time
 from tests.support.files import XLS, delimited, ods, read, xlsx
 
@@ -113,3 +113,11 @@ def test_times_as_spreadsheets_show_them(minutes):
     days = [f"{at:%Y-%m-%d}", f"{at.day}-{at:%b-%Y}", f"{at:%b} {at.day}, {at.year}", f"{at:%d %B %Y}"]
     clocks = [f"{at.hour}:{at:%M}", f"{at.hour % 12 or 12}:{at:%M:%S %p}"]
     assert {parse_time(f"{day} {clock}") for day in days for clock in clocks} == {minutes * 60_000}
+
+
+@pytest.mark.parametrize(
+    "text", ["01/02/2026", "01.13.2026", "2026/13/01", "Jan 2026", "31 Mon 2026", "31 Jan 2026 9:00 EST"]
+)
+def test_a_time_that_needs_a_guess_is_refused(text):
+    with pytest.raises(ValueError, match=r"isoformat|must be in"):
+        parse_time(text)

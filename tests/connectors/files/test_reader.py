@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerwatch import InputError
-from layerwatch.connectors.files import expansion, tables, textio
+from layerwatch.connectors.files import json_files, textio
 from layerwatch.connectors.files.reader import Row, read_rows
 from layerwatch.connectors.files.tables import Columns
 from tests.support.files import read
@@ -47,7 +47,6 @@ FILES = {
     "joined.csv": table(ROWS[:2]).encode("utf-8-sig") + table(ROWS[2:]).encode("utf-8-sig"),
     "utf16.csv": table().encode("utf-16"),
     "unmarked utf16.csv": table().encode("utf-16-be"),
-    "windows.csv": table().encode("cp1252"),
     "mac.csv": table().replace("\r\n", "\r").encode(),
     "tabs.tsv": table(delimiter="\t").encode(),
     "excel.txt": table(delimiter="\t").encode("utf-16"),
@@ -125,7 +124,7 @@ def test_a_row_is_not_mistaken_for_the_header(tmp_path):
     [
         ("a.csv", FILES["title.csv"], "taking line 3 as the header"),
         ("a.tsv", 'text\n"Great start\nit is 5"', "line 2: reading several lines"),
-        ("a.csv", FILES["windows.csv"], "Windows-1252"),
+        ("a.csv", table([("Où est ma commande ?", "0")]).encode("cp1252"), "Windows-1252"),
         ("a.csv", FILES["total.csv"], "line 8: taking the last row as a row of totals"),
         ("a.csv", FILES["chat.csv"], "line 10: the Markdown fence ends the table"),
         ("a.txt", "Here:\n```\none\n```\nDone", "line 2: a Markdown fence"),
@@ -158,6 +157,7 @@ def test_a_pipe_is_read(tmp_path):
 
 
 def test_another_encoding_can_be_named(tmp_path):
+    assert read(tmp_path, "a.csv", table().encode("cp1252"), encoding="cp1252") == EXPECTED
     assert read(tmp_path, "a.txt", "Привет".encode("cp1251"), encoding="cp1251") == [Row("Привет")]
 
 
@@ -199,13 +199,13 @@ def test_an_endless_line_is_refused(tmp_path, monkeypatch):
 
 
 def test_a_json_array_has_a_size_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_ARRAY_CHARS", 100)
+    monkeypatch.setattr(json_files, "MAX_ARRAY_CHARS", 100)
     with pytest.raises(InputError, match=r"over 100 characters\. Save it as JSON Lines"):
         read(tmp_path, "a.json", FILES["array.json"])
 
 
 def test_a_gzip_or_parquet_bomb_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(expansion, "FREE_BYTES", 2**20)
+    monkeypatch.setattr(textio, "FREE_BYTES", 2**20)
     stream = io.BytesIO()
     pq.write_table(pa.table({"text": ["a" * 2**22]}), stream, compression="zstd")
     cut_short = gzip.compress(b"\n" * 2**26)[:-9]  # so reading to its end would give another message

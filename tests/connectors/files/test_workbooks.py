@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime, time
 import pytest
 
 from layerwatch import InputError
-from layerwatch.connectors.files import Row, expansion, sheets
+from layerwatch.connectors.files import Row, sheets, textio
 from tests.support.files import XLS, ods, read, xlsx, zipped
 
 HEADER = ["text", "label"]
@@ -118,7 +118,7 @@ def test_a_bad_workbook_is_refused_by_name_and_cause(content, message, tmp_path)
 
 
 def test_a_zip_bomb_is_refused_before_its_cells_are_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(expansion, "FREE_BYTES", 2**20)
+    monkeypatch.setattr(textio, "FREE_BYTES", 2**20)
     monkeypatch.delattr(sheets, "_dump")
     bomb = bytearray(zipped({"xl/workbook.xml": b" " * 2**21}))
     with pytest.raises(InputError, match="over 200 times its size"):

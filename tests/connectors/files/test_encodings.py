@@ -1,0 +1,89 @@
+import gzip
+import tracemalloc
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from layerwatch import InputError
+from layerwatch.connectors.files.reader import Row, read_rows
+from layerwatch.connectors.files.tables import Columns
+from tests.support.files import delimited, read
+
+FILLER = ["where is my order, please"] * 20_000  # 500 kB, which is more than chardet examines
+LEGACY = {
+    "one accent": ("cp1252", ["Where is my order?", "The café was closed"]),
+    "punctuation": ("cp1252", ["I don’t have my card", "It’s “broken” – and cost 5 €"]),
+    "German": ("cp1252", ["Grüße aus München", "Die Größe passt nicht"]),
+    "Russian": ("cp1251", ["Когда придёт мой заказ", "Верните деньги за товар"]),
+    "Polish": ("cp1250", ["Gdzie jest moja przesyłka", "Proszę o zwrot pieniędzy"]),
+    "Japanese": ("cp932", ["注文はどこですか", "返金してください"]),
+}
+
+
+def texts_of(folder, content, **more):
+    return [row.text for row in read(folder, "a.txt", content, **more)]
+
+
+@pytest.mark.parametrize("name", LEGACY)
+def test_a_small_file_in_a_code_page_is_read_with_one_warning(name, tmp_path, caplog):
+    encoding, texts = LEGACY[name]
+    content = delimited([["text", "label"], *([text, "refund"] for text in texts)]).encode(encoding)
+    assert read(tmp_path, "a.csv", content) == [Row(text, "refund") for text in texts]
+    assert read(tmp_path, "a.csv.gz", gzip.compress(content)) == [Row(text, "refund") for text in texts]
+    assert ["--encoding" in message for message in caplog.messages] == [True, True]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("texts", [["plain words"], *(texts for _, texts in LEGACY.values())])
+def test_unicode_is_read_without_a_warning_marked_or_not(texts, encoding, tmp_path, caplog):
+    assert texts_of(tmp_path, "\r\n".join(texts).encode(encoding)) == texts
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize("start", ["", "\x1b[31mred", '<meta charset="koi8-r">', "\x1b$B$3$s\x1b(B"])
+@pytest.mark.parametrize("between", [[], FILLER], ids=["tiny", "late"])
+@pytest.mark.parametrize("last", ["é", "end"])
+def test_utf_8_is_read_whatever_precedes_its_one_accent(start, between, last, tmp_path, caplog):
+    texts = [f"a {start} b", *between, last]
+    assert texts_of(tmp_path, "\n".join(texts)) == texts
+    assert not caplog.messages
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\ufeff")), st.integers(0, 300))
+def test_any_utf_8_is_read(tmp_path_factory, text, indent):
+    line = f"a{' ' * indent}{text}."
+    assert texts_of(tmp_path_factory.getbasetemp(), line) == [line]
+
+
+def test_a_code_page_is_found_far_down(tmp_path):
+    texts = [*FILLER, "Grüße aus München"]
+    assert texts_of(tmp_path, "\n".join(texts).encode("cp1252")) == texts
+
+
+@pytest.mark.parametrize(("above", "below"), [(0, 9), (9, 0), (30_000, 9)])
+def test_a_stray_byte_in_utf_8_is_refused_at_its_line(above, below, tmp_path):
+    line = "un café déjà servi\n".encode()
+    with pytest.raises(InputError, match=f"line {above + 1}: not UTF-8.*--encoding"):
+        texts_of(tmp_path, line * above + b"don\x92t\n" + line * below)
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding"),
+    [(bytes(range(256)), None), ("cut short".encode("utf-16")[:-1], None), (b"caf\xe9", "utf-8")],
+    ids=["binary", "truncated", "misnamed"],
+)
+def test_what_does_not_decode_is_refused_with_the_option_to_use(content, encoding, tmp_path):
+    with pytest.raises(InputError, match=r"a\.txt.*--encoding"):
+        texts_of(tmp_path, content, encoding=encoding)
+
+
+def test_a_large_file_is_not_held_in_memory(tmp_path):
+    texts_of(tmp_path, "é")  # loads chardet's models
+    (path := tmp_path / "large.txt").write_text(("é" * 1000 + "\n") * 20_000, encoding="utf-8")
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in read_rows(path, Columns())) == 20_000
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 4
+    finally:
+        tracemalloc.stop()
