@@ -1,54 +1,73 @@
-"""What the webhook and the schema registry share: a checked URL, a login, and errors without secrets."""
+"""The HTTP client of the webhook, Grafana and the schema registry, and errors that show no secret."""
 
-import base64
-from http.client import HTTPException
-from ssl import SSLError
-from typing import Any, NamedTuple, Self
-from urllib.error import URLError
-from urllib.parse import unquote, urlsplit
-from urllib.request import HTTPRedirectHandler
+import logging
+import ssl
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import httpx2
 
 from layerwatch.errors import InputError
 
 
-class NoRedirects(HTTPRedirectHandler):
-    """urllib would take the login to another host, or drop a POST's body and report success."""
+class Endpoint:
+    """A checked URL and a client that is logged in to it. The client follows no redirect.
 
-    def redirect_request(self, *arguments: Any, **options: Any) -> None:
-        return None
+    Errors name the config's `section`. The login is `token`, else `login`, else the one in the URL.
+    """
 
-
-class Target(NamedTuple):
-    url: str  # without its login
-    host: str  # all of it that a message may show
-    headers: dict[str, str]
-
-    @classmethod
-    def of(cls, section: str, url: str, token: str | None, login: str | None = None) -> Self:
-        """Errors name the config's `section`. `login` is `user:password`, which a URL may hold too."""
-        url, token = url.strip(), token and token.strip()
-        try:
-            parts = urlsplit(url)
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            valid = False
-        if not (valid and url.isascii() and url.isprintable() and " " not in url):
-            raise InputError(
-                f"{section}.url must be an http:// or https:// URL, in ASCII and without spaces."
-            )
+    def __init__(
+        self,
+        section: str,
+        url: str,
+        token: str | None,
+        timeout: float,
+        login: tuple[str, str] | None = None,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
+        parsed = _parse_url(section, url.strip())
+        self.url = parsed.copy_with(userinfo=b"")
+        self.host = parsed.netloc.decode()  # the only part to show: a path may be a secret too
         headers = {"User-Agent": "layerwatch"}
-        if token:
+        if token := token and token.strip():
             if not (token.isascii() and token.isprintable()):
                 raise InputError(f"{section}.token holds characters that no token has.")
             headers["Authorization"] = f"Bearer {token}"
-        elif login or parts.username:
-            login = login or f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
-            headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
-        host = parts.netloc.rpartition("@")[2]
-        return cls(parts._replace(netloc=host).geturl(), host, headers)
+        elif parsed.username and not login:
+            login = parsed.username, parsed.password
+        logging.getLogger("httpx2").setLevel(logging.WARNING)  # at info, it logs each URL
+        try:
+            self.client = httpx2.Client(
+                auth=login,
+                headers=headers,
+                verify=tls or ssl.create_default_context(),
+                timeout=timeout,
+                limits=httpx2.Limits(max_keepalive_connections=0),  # so that it needs no closing
+            )
+        except (ImportError, ValueError, httpx2.InvalidURL):  # the message may quote a proxy's password
+            raise InputError(
+                f"{section}: HTTP_PROXY, HTTPS_PROXY or ALL_PROXY names a proxy that cannot be used. "
+                "For a SOCKS proxy, run: pip install 'httpx2[socks]'"
+            ) from None
 
 
-def failure(error: OSError | HTTPException) -> str:
-    """A name for it, since its message may quote the URL or the answer."""
-    cause = error.reason if isinstance(error, URLError) else error
-    return (isinstance(cause, SSLError) and getattr(cause, "reason", None)) or type(cause).__name__
+def root_cause(error: BaseException) -> BaseException:
+    """The socket's or TLS's error behind one of httpx2's, or else `error` itself."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, OSError):
+        cause = cause.__cause__ or cause.__context__
+    return cause or error
+
+
+def failure_name(error: BaseException) -> str:
+    """Such as ConnectionRefusedError. The error's own message may quote the URL or the answer."""
+    cause = root_cause(error)
+    return getattr(cause, "reason", None) or type(cause).__name__  # an SSLError has a reason
+
+
+def _parse_url(section: str, url: str) -> httpx2.URL:
+    with suppress(httpx2.InvalidURL, ValueError):  # urlsplit checks the brackets and the port's range
+        parsed = httpx2.URL(url)
+        if parsed.scheme in ("http", "https") and parsed.host and urlsplit(url).port != 0 and " " not in url:
+            return parsed
+    raise InputError(f"{section}.url must start with http:// or https:// and a host, and be a valid URL.")

@@ -13,8 +13,8 @@ from prometheus_client.exposition import ThreadingWSGIServer
 from layerwatch.errors import InputError
 
 
-class _Handler(WSGIRequestHandler):
-    timeout = 10
+class _QuietHandler(WSGIRequestHandler):
+    timeout = 10  # seconds, so that a silent client does not keep its thread
 
     def log_message(self, format: str, *args: Any) -> None:
         """Probes come every few seconds, and would drown the log."""
@@ -46,7 +46,7 @@ def serve_metrics(
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
     try:
-        server = make_server(host, port, application, Server, _Handler)
+        server = make_server(host, port, application, Server, _QuietHandler)
     except OSError as error:
         raise InputError(f"metrics.listen: cannot listen on {host}:{port}: {error.strerror}.") from error
     threading.Thread(target=server.serve_forever, args=(0.1,), name="metrics", daemon=True).start()

@@ -1,24 +1,23 @@
-"""Reads schemas from a registry that speaks Confluent's REST API."""
+"""Reads schemas from a schema registry, through confluent-kafka's client."""
 
 import ssl
-from http.client import HTTPException
-from typing import TypeVar
-from urllib.error import HTTPError
-from urllib.parse import quote
-from urllib.request import HTTPSHandler, Request, build_opener
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+import httpx2
 import msgspec
 
-from layerwatch.connectors.http import NoRedirects, Target, failure
+from layerwatch.connectors.http import Endpoint, failure_name, root_cause
 from layerwatch.errors import ServiceError
 
-_MAX_ANSWER_BYTES = 16 * 2**20
-_NO_SUBJECT, _NO_VERSION, _NO_SCHEMA = 40401, 40402, 40403
-_HINTS = {
-    401: "; check the login in message.registry",
-    403: "; the login in message.registry may not read schemas",
-    404: "; check message.registry.url",
+_NOT_FOUND_CODES = (40401, 40402, 40403)  # the registry's own, for a subject, a version and a schema
+_ADVICE = {
+    401: "check the login in message.registry",
+    403: "the login in message.registry may not read schemas",
+    404: "check message.registry.url",
 }
+_TLS_ADVICE = "check url, ca_file and cert_file in message.registry"
+_OUTAGE_ADVICE = "check that it is up, and message.registry.url"
 
 T = TypeVar("T")
 
@@ -31,71 +30,65 @@ class RegistryError(ServiceError):
         self.misconfigured = misconfigured
 
 
-class Reference(msgspec.Struct, frozen=True):
+class SchemaReference(msgspec.Struct, frozen=True):
+    """Names a schema whose types another one uses."""
+
     subject: str
     version: int
 
 
 class Schema(msgspec.Struct, rename={"text": "schema", "kind": "schemaType"}):
+    """The parts of a registered schema that decoding needs. The client does not check their types."""
+
     text: str
-    kind: str | None = None  # AVRO, which may be left out; JSON; or PROTOBUF
-    references: list[Reference] | None = None
-
-
-class _Refusal(msgspec.Struct):
-    error_code: int
+    kind: str = "AVRO"  # or JSON, or PROTOBUF
+    references: tuple[SchemaReference, ...] = ()
 
 
 class SchemaRegistry:
-    """A call raises ServiceError unless it gets the answer, or the registry's word that there is none."""
+    """Each call gives the answer, or None if the registry says there is none, or raises RegistryError."""
 
-    def __init__(self, target: Target, tls: ssl.SSLContext, timeout: float) -> None:
-        self.name = f"schema registry at {target.host}"
-        self._url = target.url.rstrip("/")
-        self._headers = target.headers | {
-            "Accept": "application/vnd.schemaregistry.v1+json, application/json"
-        }
-        self._opener = build_opener(NoRedirects, HTTPSHandler(context=tls))
-        self._timeout = timeout
+    def __init__(self, endpoint: Endpoint) -> None:
+        # Imported late, since it loads librdkafka, which a site that uses kafka-python may not allow.
+        from confluent_kafka.schema_registry import SchemaRegistryClient
 
-    def schema(self, number: int) -> Schema | None:
-        return self._get(f"/schemas/ids/{number}", Schema, _NO_SCHEMA)
+        self.name = f"schema registry at {endpoint.host}"
+        url = str(endpoint.url).replace(",", "%2C")  # to the client, a comma separates URLs
+        self._client = SchemaRegistryClient({"url": url, "max.retries": 0})  # the scorer retries
+        # Its own session trusts certifi's authorities in place of the system's, and takes a bearer
+        # token only together with a Confluent Cloud cluster id.
+        self._client._rest_client.session = endpoint.client
 
-    def referenced(self, reference: Reference) -> Schema | None:
+    def schema(self, schema_id: int) -> Schema | None:
+        return self._fetch(lambda: self._client.get_schema(schema_id).to_dict(), Schema)
+
+    def referenced(self, reference: SchemaReference) -> Schema | None:
         """Also one that was soft-deleted, since old messages still need it."""
-        path = f"/subjects/{quote(reference.subject, safe='')}/versions/{reference.version}?deleted=true"
-        return self._get(path, Schema, _NO_SUBJECT, _NO_VERSION, _NO_SCHEMA)
+        subject, version = reference.subject, reference.version
+        return self._fetch(lambda: self._client.get_version(subject, version, deleted=True).to_dict(), Schema)
 
     def kinds(self) -> list[str]:
-        return self._get("/schemas/types", list[str]) or []
+        return self._fetch(self._client.get_schema_types, list[str]) or []
 
-    def _get(self, path: str, shape: type[T], *absent: int) -> T | None:
-        status, body = self._request(path)
+    def _fetch(self, request: Callable[[], Any], shape: type[T]) -> T | None:
+        from confluent_kafka.schema_registry.error import SchemaRegistryError
+
         try:
-            if status == 200:
-                return msgspec.json.decode(body, type=shape)
+            return msgspec.convert(request(), shape)
+        except SchemaRegistryError as error:
             # A 404 without such a code is from a wrong URL or a proxy, and says nothing of the schema.
-            if status == 404 and msgspec.json.decode(body, type=_Refusal).error_code in absent:
+            if (status := error.http_status_code) == 404 and error.error_code in _NOT_FOUND_CODES:
                 return None
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
-            if status == 200:
-                raise RegistryError(
-                    f"The {self.name} does not answer as a registry{_HINTS[404]}.", True
-                ) from None
-        raise RegistryError(
-            f"The {self.name} answers with status {status}{_HINTS.get(status, '')}.", status in _HINTS
-        )
-
-    def _request(self, path: str) -> tuple[int, bytes]:
-        try:
-            try:
-                answer = self._opener.open(
-                    Request(self._url + path, None, self._headers), None, self._timeout
-                )
-            except HTTPError as error:
-                answer = error
-            with answer:
-                return answer.status, answer.read(_MAX_ANSWER_BYTES)
-        except (OSError, HTTPException) as error:
-            tls = isinstance(getattr(error, "reason", None), ssl.SSLError) or isinstance(error, ssl.SSLError)
-            raise RegistryError(f"The {self.name} does not answer ({failure(error)}).", tls) from None
+            problem, misconfigured = f"answers with status {status}", status in _ADVICE
+            advice = _ADVICE.get(status, _OUTAGE_ADVICE)
+        except httpx2.HTTPError as error:
+            problem = f"does not answer ({failure_name(error)})"
+            # SSLError's other subclasses are of a connection that broke.
+            misconfigured = type(root_cause(error)) in (ssl.SSLError, ssl.SSLCertVerificationError)
+            advice = _TLS_ADVICE if misconfigured else _OUTAGE_ADVICE
+        except (ValueError, TypeError, AttributeError, RecursionError):  # not JSON, or of another shape
+            problem, misconfigured, advice = "does not answer as a registry", True, _ADVICE[404]
+        finally:
+            # The client's caches have no bound, and the caller keeps its own.
+            self._client.clear_caches()  # type: ignore[no-untyped-call]
+        raise RegistryError(f"The {self.name} {problem}; {advice}.", misconfigured)

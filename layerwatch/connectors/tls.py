@@ -9,6 +9,8 @@ from layerwatch.errors import InputError
 
 @dataclass(frozen=True)
 class Tls:
+    """The authorities to trust, and our own certificate for mutual TLS."""
+
     ca_file: Path | None = None  # None: the system's authorities
     cert_file: Path | None = None
     key_file: Path | None = None  # None: in the certificate's file
@@ -32,7 +34,7 @@ class Tls:
                 # Without a password, OpenSSL would ask for one on the terminal.
                 context.load_cert_chain(self.cert_file, self.key_file, self.key_password or "")
             except OSError as error:
-                files = f"cert_file {self.cert_file}" + f" or key_file {self.key_file}" * bool(self.key_file)
+                or_key = f" or key_file {self.key_file}" if self.key_file else ""
                 why = "they must be a certificate and its key in PEM, with key_password if it is encrypted"
-                raise unusable(files, error, why) from None
+                raise unusable(f"cert_file {self.cert_file}{or_key}", error, why) from None
         return context

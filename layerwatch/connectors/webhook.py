@@ -2,36 +2,33 @@
 
 from collections.abc import Mapping, Sequence
 from html import escape
-from http.client import HTTPException
 from typing import Any
-from urllib.error import HTTPError
-from urllib.request import Request, build_opener
 
+import httpx2
 import orjson
 
-from layerwatch.connectors.http import NoRedirects, Target, failure
+from layerwatch.connectors.http import Endpoint, failure_name
 from layerwatch.errors import ServiceError
 
 _SLACK_CHARS = 3_000  # in one block
 
 
 class Webhook:
+    """A URL that takes JSON by POST. Its path is often the secret, so errors name only its host."""
+
     def __init__(self, url: str, token: str | None, timeout: float) -> None:
-        """The URL's path is often the secret, so errors name only its host."""
-        self._url, self._host, self._headers = Target.of("webhook", url, token)
-        self._headers["Content-Type"] = "application/json"
-        self._timeout = timeout
+        self._endpoint = Endpoint("webhook", url, token, timeout)
 
     def post(self, body: Mapping[str, Any], idempotency_key: str) -> None:
-        """Raises ServiceError unless the answer is 2xx."""
-        request = Request(self._url, orjson.dumps(body), self._headers | {"Idempotency-Key": idempotency_key})
+        """Raises ServiceError unless the answer is 2xx. The answer's body is never read."""
+        client, url, host = self._endpoint.client, self._endpoint.url, self._endpoint.host
+        headers = {"Content-Type": "application/json", "Idempotency-Key": idempotency_key}
         try:
-            build_opener(NoRedirects).open(request, timeout=self._timeout).close()
-        except HTTPError as error:
-            error.close()
-            raise ServiceError(f"{self._host} answers with status {error.code}.") from None
-        except (OSError, HTTPException) as error:
-            raise ServiceError(f"{self._host} does not answer ({failure(error)}).") from None
+            with client.stream("POST", url, content=orjson.dumps(body), headers=headers) as answer:
+                if not answer.is_success:
+                    raise ServiceError(f"{host} answers with status {answer.status_code}.")
+        except httpx2.HTTPError as error:
+            raise ServiceError(f"{host} does not answer ({failure_name(error)}).") from None
 
 
 def slack_message(headline: str, lines: Sequence[str], footer: str) -> dict[str, Any]:

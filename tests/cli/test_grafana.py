@@ -24,6 +24,10 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         path = self.path.removeprefix("/sub/api")
         server.requests.append((self.command, path, body))
+        if self.path.startswith("/moved"):
+            return self.answer(301, {})
+        if "alert-rules" in path and body:
+            server.provenance.add(self.headers["X-Disable-Provenance"])
         if path.startswith("/annotations?"):
             tags = set(parse_qs(urlsplit(path).query)["tags"])
             found = server.objects.get("annotations", {}).items()
@@ -51,6 +55,7 @@ class Handler(BaseHTTPRequestHandler):
         data = json.dumps(answer).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
+        self.send_header("Location", "/sub/api/folders")
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
@@ -64,7 +69,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def grafana():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.objects, server.requests = {}, []
+        server.objects, server.requests, server.provenance = {}, [], set()
         server.logins = {"Bearer secret", "Basic " + base64.b64encode(b"me:p@ss").decode()}
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         yield server
@@ -95,6 +100,7 @@ def test_pushing_again_updates_in_place(push, grafana):
     before = json.dumps(grafana.objects, sort_keys=True)
     assert push(login="me:p%40ss@", datasource_uid="mine")[0] == 0
     assert json.dumps(grafana.objects, sort_keys=True) == before
+    assert grafana.provenance == {"true"}
 
 
 def annotate(grafana, *records, token="secret"):
@@ -158,6 +164,11 @@ def test_wrong_settings_are_explained_without_secrets(push, settings, message):
     status, output, errors = push(**settings)
     assert (status, message in errors) == (2, True)
     assert "hunter2" not in output + errors
+
+
+def test_a_redirect_is_not_followed(push, grafana):
+    status, _, errors = push(token="secret", url=f"http://127.0.0.1:{grafana.server_port}/moved")
+    assert (status, "answers with a redirect" in errors, len(grafana.requests)) == (2, True, 1)
 
 
 def test_a_grafana_that_is_down_is_status_1(push, grafana):

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from layerwatch.monitor.config.section import Section
+from layerwatch.monitor.config.section import Secret, Section
 
 
 def _topic(value: str) -> str:
@@ -24,6 +24,8 @@ Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "G
 
 
 class Topics(Section):
+    """Each topic that is not set is named after the input topic."""
+
     input: Topic
     review: Topic
     scores: Topic
@@ -55,7 +57,7 @@ class TlsSettings(Section):
     ca_file: Path | None = None
     cert_file: Path | None = None
     key_file: Path | None = None
-    key_password: SecretStr | None = None
+    key_password: Secret = None
     check_hostname: bool = True
 
     @model_validator(mode="after")
@@ -72,11 +74,11 @@ class TlsSettings(Section):
 class Sasl(Section):
     mechanism: Annotated[Mechanism | None, BeforeValidator(lambda name: str(name).upper())] = None
     username: str | None = None
-    password: SecretStr | None = None
-    # With no login inside it, since librdkafka logs the URL.
+    password: Secret = None
+    # The pattern refuses a login inside it, since librdkafka logs the URL.
     token_url: str | None = Field(None, pattern=r"^https?://[^\s/@]+(/\S*)?$", repr=False)
     client_id: str | None = None
-    client_secret: SecretStr | None = None
+    client_secret: Secret = None
     scope: str | None = None
     service_name: str = "kafka"
 

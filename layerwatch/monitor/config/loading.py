@@ -7,22 +7,23 @@ from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import SecretStr, ValidationError
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    InitSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
 
 from layerwatch.errors import InputError
 from layerwatch.monitor.config.section import Section
 from layerwatch.monitor.config.settings import Settings
 
 _S = TypeVar("_S", bound=Section)
-_MAX_SECRET_BYTES = 65_536
-
-
-class _Environment(BaseSettings, Settings):
-    model_config = SettingsConfigDict(env_prefix="LAYERWATCH_", env_nested_delimiter="__")
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where PyYAML would silently keep the last."""
+    """Refuses a repeated key. pydantic-settings' YAML source would silently keep the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
@@ -42,14 +43,24 @@ for _kind in ("int", "float", "timestamp"):
 
 
 def load_settings(path: Path) -> Settings:
+    """Paths in it are relative to its folder, and each secret may be given as `NAME_file`."""
+    folder = path.absolute().parent
+
+    class Merged(BaseSettings, Settings):
+        model_config = SettingsConfigDict(case_sensitive=True)
+
+        @classmethod
+        def settings_customise_sources(cls, *_: Any, **__: Any) -> tuple[InitSettingsSource, ...]:
+            sources = overrides, _read_yaml(path)  # the first wins
+            return tuple(InitSettingsSource(cls, _secret_paths(cls, values, folder)) for values in sources)
+
     try:
-        overrides = EnvSettingsSource(_Environment)()
+        overrides = EnvSettingsSource(
+            Merged, case_sensitive=False, env_prefix="LAYERWATCH_", env_nested_delimiter="__"
+        )()
+        settings = _absolute_paths(Settings.model_construct(**dict(Merged())), folder)
     except SettingsError as error:
         raise InputError(f"A LAYERWATCH_ environment variable is wrong: {error}.") from None
-    folder = path.absolute().parent
-    values = _merged(_read(path), overrides)
-    try:
-        settings = _placed(Settings.model_validate(_with_secrets(Settings, values, folder)), folder)
     except ValidationError as error:
         # Neither a value nor the original error is shown, since either may hold a password.
         source = f"{path} (with LAYERWATCH_ variables)" if overrides else path
@@ -77,48 +88,32 @@ def check_config(text: str, heading: str) -> None:
         raise InputError(f"{heading}: {_describe(error.errors()[0])}.") from None
 
 
-def _with_secrets(section: Any, values: Any, folder: Path, place: str = "") -> Any:
-    """Puts the content of each `NAME_file` under the secret's own name."""
+def _secret_paths(section: Any, values: Any, folder: Path, prefix: str = "") -> Any:
+    """Turns each secret's `NAME_file` into a Path under `NAME`, so that either form overrides the other."""
     if not isinstance(values, dict):
         return values
     values = dict(values)
     for name, field in section.model_fields.items():
         if name in values and hasattr(field.annotation, "model_fields"):
-            values[name] = _with_secrets(field.annotation, values[name], folder, f"{place}{name}.")
+            values[name] = _secret_paths(field.annotation, values[name], folder, f"{prefix}{name}.")
         elif SecretStr in get_args(field.annotation) and (file := values.pop(f"{name}_file", None)):
             if values.get(name) is not None:
-                raise InputError(f"Give {place}{name} or {name}_file, not both.")
-            values[name] = _secret(folder / Path(str(file)).expanduser(), f"{place}{name}_file")
+                raise InputError(f"Give {prefix}{name} or {name}_file, not both.")
+            values[name] = folder / Path(str(file)).expanduser()
     return values
 
 
-def _secret(path: Path, key: str) -> str:
-    # The path is not shown, in case it is the secret itself under the wrong key.
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_SECRET_BYTES + 1)
-        secret = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read the file that {key} names: {error.strerror}.") from None
-    except ValueError:
-        raise InputError(f"The file that {key} names is not text.") from None
-    if len(content) > _MAX_SECRET_BYTES or not (secret := secret.rstrip("\r\n")):
-        raise InputError(f"The file that {key} names must hold 1 to {_MAX_SECRET_BYTES} bytes.")
-    return secret
-
-
-def _placed(section: _S, folder: Path) -> _S:
-    """With each path taken from `folder`."""
+def _absolute_paths(section: _S, folder: Path) -> _S:
     update: dict[str, object] = {}
     for name, value in section:
         if isinstance(value, Path):
             update[name] = folder / value.expanduser()
         elif isinstance(value, Section):
-            update[name] = _placed(value, folder)
+            update[name] = _absolute_paths(value, folder)
     return section.model_copy(update=update)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read_yaml(path: Path) -> dict[str, Any]:
     try:
         values = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
@@ -131,16 +126,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid YAML in UTF-8 or UTF-16.") from None
     if not isinstance(values, dict | None):
         raise InputError(f"{path} must hold keys and values, such as `profile: profiles/mine`.")
-    return values or {}
-
-
-def _merged(values: Any, overrides: Any) -> Any:
-    if not (isinstance(values, dict) and isinstance(overrides, dict)):
-        return overrides
-    # A secret from the environment replaces the file's, whichever way each is given.
-    twins = {key.removesuffix("_file") if key.endswith("_file") else f"{key}_file" for key in overrides}
-    values = {key: value for key, value in values.items() if key not in twins}
-    return values | {key: _merged(values.get(key), value) for key, value in overrides.items()}
+    return {str(key): value for key, value in (values or {}).items()}  # YAML reads the key `on` as True
 
 
 def _describe(error: Any) -> str:

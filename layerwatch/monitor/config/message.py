@@ -1,4 +1,4 @@
-"""The config's sections on what is read from a message, and on what is kept from leaving."""
+"""The config's sections on what is read from a message, and on what is redacted."""
 
 import json
 from pathlib import Path
@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal, Self
 import jmespath
 import regex
 from jmespath.exceptions import JMESPathError
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from layerwatch.monitor.config.section import Expression, Section
+from layerwatch.monitor.config.section import Expression, Secret, Section
 
-MAX_PASSED = 32  # fields, and as many headers
+MAX_COPIED = 32  # fields, and as many headers
 
 
-def _by_name(fields: Any) -> Any:
+def _field_list_as_map(fields: Any) -> Any:
     if isinstance(fields, list | tuple) and all(isinstance(name, str) for name in fields):
         return {name: _path_to(name) for name in fields}
     return fields
@@ -30,7 +30,7 @@ def _path_to(name: str) -> str:
     return either
 
 
-def _named(patterns: Any) -> Any:
+def _pattern_list_as_map(patterns: Any) -> Any:
     if isinstance(patterns, list | tuple):
         return {f"redacted-{number}": pattern for number, pattern in enumerate(patterns, 1)}
     return patterns
@@ -45,19 +45,20 @@ def _pattern(value: str) -> str:
 
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+PathsByName = Annotated[dict[Name, Expression], BeforeValidator(_field_list_as_map)]
 Label = Annotated[str, Field(pattern=r"^[\w -]{1,40}$")]
 Pattern = Annotated[str, Field(min_length=1), AfterValidator(_pattern)]
 
 
-class Registry(Section):
-    url: SecretStr | None = None
-    username: SecretStr | None = None
-    password: SecretStr | None = None
-    token: SecretStr | None = None
+class RegistrySettings(Section):
+    url: Secret = None
+    username: Secret = None
+    password: Secret = None
+    token: Secret = None
     ca_file: Path | None = None
     cert_file: Path | None = None
     key_file: Path | None = None
-    key_password: SecretStr | None = None
+    key_password: Secret = None
     timeout_seconds: float = Field(10, gt=0, le=60)
 
     @model_validator(mode="after")
@@ -77,10 +78,10 @@ class MessageSettings(Section):
     text: Expression = "text"
     text_pair: Expression = "text_pair"
     segment: Expression | None = None
-    fields: Annotated[dict[Name, Expression], BeforeValidator(_by_name)] = Field({}, max_length=MAX_PASSED)
-    headers: tuple[Name, ...] = Field((), max_length=MAX_PASSED)
+    fields: PathsByName = Field({}, max_length=MAX_COPIED)
+    headers: tuple[Name, ...] = Field((), max_length=MAX_COPIED)
     max_bytes: int = Field(2 * 2**20, ge=1)
-    registry: Registry = Registry()
+    registry: RegistrySettings = RegistrySettings()
 
     @model_validator(mode="after")
     def _registry_is_used(self) -> Self:
@@ -95,4 +96,4 @@ class Redact(Section):
     emails: bool = False
     phones: bool = False
     cards: bool = False
-    patterns: Annotated[dict[Label, Pattern], BeforeValidator(_named)] = Field({}, repr=False)
+    patterns: Annotated[dict[Label, Pattern], BeforeValidator(_pattern_list_as_map)] = Field({}, repr=False)

@@ -1,11 +1,22 @@
 """What every section of the config is made of."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 import jmespath
 from jmespath.exceptions import JMESPathError
-from pydantic import AfterValidator, BaseModel, ConfigDict, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    SecretStr,
+    ValidationInfo,
+    model_validator,
+)
+
+_MAX_SECRET_CHARS = 65_536
 
 
 def _expression(value: str) -> str:
@@ -22,29 +33,46 @@ def _address(value: str) -> str:
     return value
 
 
+def _read_secret(value: Any, info: ValidationInfo) -> Any:
+    if not isinstance(value, Path):
+        return value
+    # The path is not shown, in case it is the secret itself under the wrong key.
+    what = f"the file that {info.field_name}_file names"
+    try:
+        with value.open(encoding="utf-8-sig", newline="") as file:
+            content = file.read(_MAX_SECRET_CHARS + 1)
+    except OSError as error:
+        raise ValueError(f"cannot read {what}: {error.strerror}") from None
+    except ValueError:
+        raise ValueError(f"{what} is not UTF-8 text") from None
+    if len(content) > _MAX_SECRET_CHARS or not (secret := content.rstrip("\r\n")):
+        raise ValueError(f"{what} must hold 1 to {_MAX_SECRET_CHARS} characters")
+    return secret
+
+
 def host_and_port(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     return host.strip("[]"), int(port)
 
 
 def revealed(secret: SecretStr | None) -> str | None:
-    """None for an empty one too."""
+    """The secret's text, or None if it is unset or empty."""
     return secret.get_secret_value() if secret else None
 
 
 Address = Annotated[str, AfterValidator(_address)]
 Expression = Annotated[str, AfterValidator(_expression)]
+Secret = Annotated[SecretStr | None, BeforeValidator(_read_secret)]  # given as text, or as a file's Path
 
 
 class Section(BaseModel):
-    """Read from a file, a `Path` is relative to it, and a secret may be given as `NAME_file`."""
+    """A frozen group of config keys. An unknown key is an error, and a blank value means the default."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
     def _blank_means_default(cls, values: Any) -> Any:
-        """As in a YAML section whose keys are all commented out."""
         if not isinstance(values, dict):
             return values
         return {

@@ -8,19 +8,19 @@ from pydantic import AfterValidator, Field, SecretStr
 
 from layerwatch.monitor.config.kafka import Kafka
 from layerwatch.monitor.config.message import MessageSettings, Redact
-from layerwatch.monitor.config.section import Address, Section
+from layerwatch.monitor.config.section import Address, Secret, Section
 
 ExtraSignal = Literal["confidence", "class_mix", "adwin"]
 
 
-class Batch(Section):
+class BatchSettings(Section):
     max_messages: int | None = Field(None, ge=1, le=100_000)
     max_bytes: int | None = Field(None, ge=1)
     max_wait_ms: float = Field(50, ge=0, le=60_000)
     token_budget: int | None = Field(None, ge=1)
 
 
-class Cache(Section):
+class CacheSettings(Section):
     max_texts: int = Field(10_000, ge=0, le=10_000_000)
 
 
@@ -39,9 +39,9 @@ class DriftSettings(Section):
 
 
 class Webhook(Section):
-    url: SecretStr | None = None
+    url: Secret = None
     format: Literal["json", "slack"] = "json"
-    token: SecretStr | None = None
+    token: Secret = None
     timeout_seconds: float = Field(10, gt=0, le=300)
 
 
@@ -58,21 +58,21 @@ def _token(token: SecretStr | None) -> SecretStr | None:
 class Review(Section):
     listen: Address = "127.0.0.1:8470"
     store: Path = Path("review.db")
-    token: Annotated[SecretStr | None, AfterValidator(_token)] = None
+    token: Annotated[Secret, AfterValidator(_token)] = None
     retention_days: float = Field(30, gt=0, le=36_500)
     decided_retention_days: float = Field(365, gt=0, le=36_500)
     max_per_hour: int | None = Field(None, ge=1, le=100_000)
     sample_rate: float = Field(0, ge=0, le=1)
 
 
-class Log(Section):
+class LogSettings(Section):
     format: Literal["text", "json"] = "text"
     level: Literal["debug", "info", "warning", "error"] = "info"
 
 
 class Grafana(Section):
     url: str | None = Field(None, repr=False)
-    token: SecretStr | None = None
+    token: Secret = None
     folder: str = Field("layerwatch", min_length=1)
     datasource_uid: str = Field("layerwatch-prometheus", pattern=r"^[\w-]{1,40}$")
     prometheus_url: str | None = None
@@ -81,6 +81,8 @@ class Grafana(Section):
 
 
 class Settings(Section):
+    """A whole config. Made directly, it reads neither a file nor the environment."""
+
     name: str = Field("layerwatch", min_length=1, max_length=200)
     profile: Path
     model: str | None = None
@@ -90,12 +92,12 @@ class Settings(Section):
     kafka: Kafka
     message: MessageSettings = MessageSettings()
     redact: Redact = Redact()
-    batch: Batch = Batch()
-    cache: Cache = Cache()
+    batch: BatchSettings = BatchSettings()
+    cache: CacheSettings = CacheSettings()
     window: WindowSettings = WindowSettings()
     drift: DriftSettings = DriftSettings()
     webhook: Webhook = Webhook()
     metrics: MetricsSettings = MetricsSettings()
     review: Review = Review()
-    log: Log = Log()
+    log: LogSettings = LogSettings()
     grafana: Grafana = Grafana()

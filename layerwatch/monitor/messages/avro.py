@@ -23,8 +23,9 @@ _FLOAT, _DOUBLE = struct.Struct("<f"), struct.Struct("<d")
 
 
 class AvroSchema:
+    """A parsed schema. `texts` are the schemas that it refers to, in dependency order, and then its own."""
+
     def __init__(self, texts: Sequence[str]) -> None:
-        """`texts` are the schemas that it refers to, each after those that it needs, and then its own."""
         self._named: dict[str, Any] = {}
         try:
             for text in texts:
@@ -43,20 +44,22 @@ class AvroSchema:
             raise _invalid("it ends too soon") from None
         except UnicodeDecodeError:
             raise Undecodable("invalid_utf8", "an Avro string is not UTF-8") from None
-        if reader.place < len(body):
-            raise _invalid(f"{len(body) - reader.place} bytes are left over")
+        if reader.position < len(body):
+            raise _invalid(f"{len(body) - reader.position} bytes are left over")
         return value
 
 
 class _Reader:
+    """Walks through one value's bytes, and counts the items and fields against a limit."""
+
     def __init__(self, body: bytes, named: dict[str, Any]) -> None:
         self._body, self._named = body, named
-        self._limit = self._room = min(MAX_VALUES, _FREE_VALUES + _VALUES_PER_BYTE * len(body))
-        self.place = 0
+        self._limit = self._values_left = min(MAX_VALUES, _FREE_VALUES + _VALUES_PER_BYTE * len(body))
+        self.position = 0
 
     def value(self, schema: Any, depth: int) -> Any:
-        self._room -= 1
-        if self._room < 0:
+        self._values_left -= 1
+        if self._values_left < 0:
             raise self._too_many()
         while isinstance(schema, list):
             schema = self._choice(schema)
@@ -103,7 +106,7 @@ class _Reader:
         while count := self._long():
             if count < 0:
                 self._long()
-            if abs(count) > self._room:
+            if abs(count) > self._values_left:
                 raise self._too_many()
             yield from range(abs(count))
 
@@ -115,8 +118,8 @@ class _Reader:
     def _long(self) -> int:
         zigzag = 0
         for shift in range(0, 70, 7):
-            byte = self._body[self.place]
-            self.place += 1
+            byte = self._body[self.position]
+            self.position += 1
             zigzag |= (byte & 0x7F) << shift
             if byte < 0x80:
                 return (zigzag >> 1) ^ -(zigzag & 1)
@@ -126,10 +129,10 @@ class _Reader:
         return self._take(self._long()).decode()
 
     def _take(self, size: int) -> bytes:
-        if not 0 <= size <= len(self._body) - self.place:
+        if not 0 <= size <= len(self._body) - self.position:
             raise _invalid("it ends too soon, or a length is wrong")
-        self.place += size
-        return self._body[self.place - size : self.place]
+        self.position += size
+        return self._body[self.position - size : self.position]
 
     def _too_many(self) -> Undecodable:
         return Undecodable("too_large", f"{len(self._body)} bytes of Avro claim over {self._limit} values")
@@ -150,10 +153,10 @@ def _logical(value: Any, schema: dict[str, Any]) -> Any:
     if convert is None or (isinstance(value, bytes) and len(value) > _MAX_LOGICAL_BYTES):
         return value
     try:
-        meant = convert(value, schema, None)
+        converted = convert(value, schema, None)
     except (ValueError, TypeError, ArithmeticError, LookupError):
         return value
-    return meant.isoformat() if isinstance(meant, date | time) else str(meant)
+    return converted.isoformat() if isinstance(converted, date | time) else str(converted)
 
 
 def _text_or_bytes(value: bytes) -> str | bytes:

@@ -2,8 +2,8 @@
 
 import re
 
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")  # but white space, and the escape of terminals
-_STRAYS_AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")  # control characters, except white space and ESC
+_SURROGATES_TO_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 
 
 def as_text(value: bytes) -> str | None:
@@ -15,10 +15,7 @@ def as_text(value: bytes) -> str | None:
 
 
 def as_rough_text(value: bytes) -> str | None:
-    """The same, but bytes that are not UTF-8 are read as Latin-1."""
+    """None if it has control characters. Bytes that are not UTF-8 are read as Latin-1."""
     if _CONTROL.search(value):
         return None
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return value.decode(errors="surrogateescape").translate(_STRAYS_AS_LATIN_1)
+    return value.decode(errors="surrogateescape").translate(_SURROGATES_TO_LATIN_1)

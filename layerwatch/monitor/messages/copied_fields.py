@@ -18,34 +18,37 @@ from layerwatch.text import clean
 # At six bytes a character, 32 fields and 32 headers then fit the smallest kafka.max_record_bytes.
 MAX_CHARS = 1_000
 _MAX_DEPTH = 16
-_MAX_BITS = 4 * MAX_CHARS  # of a whole number that is worth printing
+_MAX_BITS = 4 * MAX_CHARS  # a whole number with more is cut without being printed
 _CUT = "…"
 
 
 class CopiedFields:
+    """Gives redacted, bounded copies of what `message.fields` and `message.headers` choose."""
+
     def __init__(self, settings: MessageSettings, redactor: Redactor) -> None:
         self._fields = {name: jmespath.compile(path) for name, path in settings.fields.items()}
         self._headers = settings.headers
         self._redactor = redactor
-        self._last: tuple[Record | None, dict[str, Any]] = (None, {})
+        self._last_record: Record | None = None
+        self._last_copies: dict[str, Any] = {}
 
     def __call__(self, message: Message) -> dict[str, Any]:
         """`fields` and `headers`, each only if some are chosen."""
-        if message.record is not self._last[0]:  # the texts of a list share them
-            self._last = message.record, self._collect(message.record, message.source)
-        return self._last[1]
+        if message.record is not self._last_record:  # the texts of a list share them
+            self._last_record, self._last_copies = message.record, self._collect(message)
+        return self._last_copies
 
-    def _collect(self, record: Record, source: Any) -> dict[str, Any]:
-        passed = {}
-        if self._fields:
-            passed["fields"] = {name: self._copy(_find(path, source)) for name, path in self._fields.items()}
-        if self._headers:
-            found = dict(record.headers)
-            passed["headers"] = {name: self._copy(found.get(name)) for name in self._headers}
-        return passed
-
-    def _copy(self, value: Any) -> Any:
-        return _Copier(self._redactor).copy(value, 0)
+    def _collect(self, message: Message) -> dict[str, Any]:
+        headers = dict(message.record.headers)
+        chosen = {
+            "fields": {name: _find(path, message.source) for name, path in self._fields.items()},
+            "headers": {name: headers.get(name) for name in self._headers},
+        }
+        return {
+            kind: {name: _Copier(self._redactor).copy(value, 0) for name, value in values.items()}
+            for kind, values in chosen.items()
+            if values
+        }
 
 
 class _Copier:
@@ -53,7 +56,7 @@ class _Copier:
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
-        self._room = MAX_CHARS
+        self._room = MAX_CHARS  # characters left; each item costs one more
 
     def copy(self, value: Any, depth: int) -> Any:
         self._room -= 1
@@ -63,9 +66,9 @@ class _Copier:
             return _CUT
         if isinstance(value, list):
             items = [self.copy(item, depth + 1) for item in self._while_room(value)]
-            return items + [_CUT] * (len(items) < len(value))
+            return [*items, _CUT] if len(items) < len(value) else items
         pairs = [(self._string(key), self.copy(value[key], depth + 1)) for key in self._while_room(value)]
-        return dict(pairs + [(_CUT, _CUT)] * (len(pairs) < len(value)))
+        return dict([*pairs, (_CUT, _CUT)] if len(pairs) < len(value) else pairs)
 
     def _while_room(self, values: list[Any] | dict[str, Any]) -> Iterator[Any]:
         return takewhile(lambda _: self._room > 0, values)

@@ -10,17 +10,23 @@ import jmespath
 
 from layerwatch.connectors.kafka.interface import Record
 from layerwatch.monitor.config.message import MessageSettings, Redact
-from layerwatch.monitor.messages.json_values import FRAME, FRAME_BYTES, read_either, read_json, read_text
+from layerwatch.monitor.messages.json_values import (
+    FRAME,
+    FRAME_BYTES,
+    read_json,
+    read_json_or_text,
+    read_text,
+)
 from layerwatch.monitor.messages.redaction import Redactor
 from layerwatch.monitor.messages.schemas import Schemas
-from layerwatch.monitor.messages.undecodable import Undecodable
+from layerwatch.monitor.messages.undecodable import Cause, Undecodable
 from layerwatch.text import Text, clean, segment_name
 
 MAX_TEXTS = 256  # in one record, so that its verdicts fit one scores record
 
-_READERS = {"auto": read_either, "json": read_json, "text": read_text}
+_READERS = {"auto": read_json_or_text, "json": read_json, "text": read_text}
 _PATH_CAUSES = ("no_text", "not_a_string", "blank")  # what a wrong message.text leads to
-_MAX_KEY_CHARS = 40  # in a reason. A longer key is left out, since half of one could slip past redaction
+_MAX_KEY_CHARS = 40  # a reason shows a longer key as *, since a cut one could slip past redaction
 _TYPES = {
     dict: "an object",
     list: "a list",
@@ -32,6 +38,8 @@ _TYPES = {
 
 
 class Message(NamedTuple):
+    """One text to score, and the Kafka record that it came in."""
+
     record: Record
     item: int | None  # its place in the record's list of texts
     text: Text
@@ -40,14 +48,17 @@ class Message(NamedTuple):
 
 
 class Reject(NamedTuple):
+    """A Kafka record that becomes a dead letter, and why."""
+
     record: Record
-    cause: str  # one of CAUSES
+    cause: Cause
     reason: str
 
 
 class Decoder:
+    """Turns records into messages and rejects. It redacts reasons only, since the model needs the texts."""
+
     def __init__(self, settings: MessageSettings, redact: Redact | None = None) -> None:
-        """With `redact`, reasons are fit for a log. Texts stay as they are, for the model."""
         self._settings = settings
         self._read = _READERS[settings.format]
         self._text = jmespath.compile(settings.text)
@@ -59,26 +70,27 @@ class Decoder:
     def __call__(self, records: Sequence[Record]) -> tuple[list[Message], list[Reject]]:
         """Tombstones give neither. A list with bad items gives its good ones, and one reject.
 
-        Raises ServiceError while the schema registry fails. Call again with the same records.
+        Raises RegistryError while the schema registry fails. Call again with the same records.
         """
         messages: list[Message] = []
         rejects = []
         for record in records:
-            if record.value is not None:
-                value = None
-                try:
-                    value = self._parse(record.value)
-                    self._add_messages(record, value, messages)
-                except Undecodable as error:
-                    cause, reason = error.args
-                    if cause in _PATH_CAUSES:
-                        fields = ", ".join(islice(_string_fields(value), 12)) or "none"
-                        reason += f"; fields with text: {fields}"
-                    rejects.append(Reject(record, cause, self._redactor(clean(reason))))
+            if record.value is None:
+                continue
+            value = None
+            try:
+                value = self._parse(record.value)
+                self._add_messages(record, value, messages)
+            except Undecodable as error:
+                reason = error.reason
+                if error.cause in _PATH_CAUSES:
+                    fields = ", ".join(islice(_string_fields(value), 12)) or "none"
+                    reason += f"; fields with text: {fields}"
+                rejects.append(Reject(record, error.cause, self._redactor(clean(reason))))
         return messages, rejects
 
     def check(self) -> str | None:
-        """Describes the schema registry, if there is one. Raises ServiceError if it fails."""
+        """Describes the schema registry, if there is one. Raises RegistryError if it fails."""
         return self._schemas.check() if self._schemas else None
 
     def _parse(self, value: bytes) -> Any:
@@ -87,17 +99,18 @@ class Decoder:
             raise Undecodable("too_large", f"the value has {len(value)} bytes; message.max_bytes is {limit}")
         if value[:1] != b"\0" or self._settings.format == "text":
             return self._read(value)
-        number, body = int.from_bytes(value[1:FRAME_BYTES]), value[FRAME_BYTES:]
+        schema_id, body = int.from_bytes(value[1:FRAME_BYTES]), value[FRAME_BYTES:]
         if self._schemas and len(value) >= FRAME_BYTES:
-            return self._schemas.reader(number)(body)
+            return self._schemas.reader(schema_id)(body)
         if not FRAME.match(value):
             return self._read(value)
         try:
             return read_json(body)
         except Undecodable as error:
-            cause, reason = error.args
-            hint = f"; it has schema id {number}, and Avro needs message.registry"
-            raise Undecodable(cause, reason + hint * cause.startswith("invalid")) from None
+            if error.cause in ("invalid_utf8", "invalid_json"):
+                hint = f"it has schema id {schema_id}, and Avro needs message.registry"
+                raise Undecodable(error.cause, f"{error.reason}; {hint}") from None
+            raise
 
     def _add_messages(self, record: Record, value: Any, messages: list[Message]) -> None:
         found = self._find_text(value)
@@ -105,7 +118,7 @@ class Decoder:
         segment = self._find_segment(value)
         source = value if self._settings.fields else None
         if not isinstance(found, list):
-            messages.append(Message(record, None, _text(found, pair), segment, source))
+            messages.append(Message(record, None, _checked_text(found, pair), segment, source))
             return
         if not found:
             raise Undecodable("no_text", "the list of texts is empty")
@@ -117,12 +130,12 @@ class Decoder:
         bad = {}
         for item, (text, other) in enumerate(zip(found, pairs, strict=True)):
             try:
-                messages.append(Message(record, item, _text(text, other), segment, source))
+                messages.append(Message(record, item, _checked_text(text, other), segment, source))
             except Undecodable as error:
-                bad[item] = error.args
+                bad[item] = error
         if bad:
-            cause, reason = next(iter(bad.values()))
-            raise Undecodable(cause, f"items {list(bad)} of the list were not scored: {reason}")
+            first = bad[min(bad)]
+            raise Undecodable(first.cause, f"items {list(bad)} of the list were not scored: {first.reason}")
 
     def _find_segment(self, value: Any) -> str | None:
         try:
@@ -149,7 +162,7 @@ def _search(expression: Any, value: Any, key: str) -> Any:
         raise Undecodable("no_text", f"message.{key} fails on this value: {type(error).__name__}") from None
 
 
-def _text(text: Any, pair: Any) -> Text:
+def _checked_text(text: Any, pair: Any) -> Text:
     for name, part in (("text", text), ("pair", "" if pair is None else pair)):
         if not isinstance(part, str):
             raise Undecodable("not_a_string", f"the {name} is {_TYPES.get(type(part), 'null')}, not a string")

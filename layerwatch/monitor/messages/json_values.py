@@ -9,14 +9,14 @@ import numpy as np
 from layerwatch.monitor.messages.undecodable import MAX_DEPTH, Undecodable
 
 FRAME_BYTES = 5  # a zero, and a schema id
-# A frame, as opposed to a text that starts with a NUL: its id is no text, or JSON follows it.
+# Tells a frame from a text that starts with a NUL: the id has a control character, or JSON follows it.
 FRAME = re.compile(rb'\0(?:.{0,3}[\x00-\x08\x0e-\x1f]|.{4}\s*[\[{"])', re.DOTALL)
 
 # "[urgent] call me" is a text; `["a", "b"` is broken JSON.
 _MEANT_AS_JSON = re.compile(r'\s*(\{|\[\s*[\[{"\]])')
 _NESTED_LIST = re.compile(r"\[[^\[\]{]*,\s*[\[{]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # the change in depth: +1 and -1 as int8
 _parse = json.JSONDecoder(strict=False).decode
 
 
@@ -31,14 +31,14 @@ def read_json(value: bytes) -> Any:
     return _json(value, read_text(value))
 
 
-def read_either(value: bytes) -> Any:
+def read_json_or_text(value: bytes) -> Any:
     text = read_text(value)
     if _MEANT_AS_JSON.match(text):
         return _json(value, text)
     try:
         return _json(value, text) if text.startswith(('"', "[")) else text
     except Undecodable as error:
-        if error.args[0] == "too_deep" and _NESTED_LIST.match(text):
+        if error.cause == "too_deep" and _NESTED_LIST.match(text):
             raise
         return text
 
@@ -55,7 +55,7 @@ def _json(value: bytes, text: str) -> Any:
 
 
 def _is_too_deep(value: bytes) -> bool:
-    """Found before parsing, which recurses."""
+    """Checked before parsing, since the parser recurses."""
     if value.count(b"[") + value.count(b"{") <= MAX_DEPTH:
         return False
     structure = value.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)

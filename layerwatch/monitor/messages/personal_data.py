@@ -2,6 +2,7 @@
 
 Each pattern has a bounded length, or starts once in a word and never backs up, so all take linear time.
 Numbers are matched inside a lookahead, so that a false start does not hide a number that overlaps it.
+The phonenumbers library needs each number's country, and then misses some that these find, such as 555-0132.
 """
 
 import re

@@ -1,9 +1,10 @@
-"""Takes personal data out of a text. docs/redaction.md says what it finds."""
+"""Takes personal data out of a text."""
 
 import logging
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 from urllib.parse import unquote_plus
 
 import regex
@@ -25,8 +26,14 @@ _ESCAPE = re.compile(
 _CONTROLS = dict(zip("bfnrt", "\b\f\n\r\t", strict=True))
 
 
+class _Found(NamedTuple):
+    start: int
+    stop: int
+    name: str
+
+
 class Redactor:
-    """False, and without effect, unless something is to be redacted.
+    """Replaces personal data by its kind. It is falsy, and changes nothing, if no kind is chosen.
 
     >>> Redactor(Redact(emails=True))("Write to ann@example.org.")
     'Write to [email].'
@@ -39,7 +46,7 @@ class Redactor:
             (settings.phones, "phone", personal_data.phones),
         )
         self._finders: list[tuple[str, Callable[[str], Iterable[Span]]]] = [
-            *((name, _Custom(name, pattern)) for name, pattern in settings.patterns.items()),
+            *((name, _UserPattern(name, pattern)) for name, pattern in settings.patterns.items()),
             *((name, find) for wanted, name, find in built_in if wanted),
         ]
 
@@ -64,28 +71,28 @@ class Redactor:
         return self._redact(text + "x.xx", max(len(text) - margin, 0))
 
     def _redact(self, text: str, end: int) -> str:
-        """Of `text[:end]`. All finders read the original, so that none breaks up another's match."""
+        """Redacts `text[:end]`. All finders read the original, so that none breaks up another's match."""
         pieces, done = [], 0
-        for start, stop, name in sorted(self._find(text, _ESCAPE_LEVELS), key=lambda f: (f[0], -f[1])):
+        for start, stop, name in sorted(self._find(text, _ESCAPE_LEVELS), key=lambda f: (f.start, -f.stop)):
             if done <= start < end:
                 pieces.append(f"{text[done:start]}[{name}]")
             if start < end:
                 done = max(done, stop)
         return "".join(pieces) + text[done:end]
 
-    def _find(self, text: str, levels: int) -> Iterator[tuple[int, int, str]]:
+    def _find(self, text: str, levels: int) -> Iterator[_Found]:
         for name, find in self._finders:
             for start, stop in find(text):
                 # The n of \n reads as part of an address. Its backslash must not be left behind.
                 splits_escape = start and text[start - 1] == "\\" and text[start] in "bfnrtux"
-                yield start - bool(splits_escape), stop, name
+                yield _Found(start - 1 if splits_escape else start, stop, name)
         if levels and _ESCAPE.search(text):
             plain, original = _unescape(text)
             for start, stop, name in self._find(plain, levels - 1):
-                yield original(start), original(stop), name
+                yield _Found(original(start), original(stop), name)
 
 
-class _Custom:
+class _UserPattern:
     """A user's pattern may backtrack without end. Unlike `re`, `regex` can be stopped."""
 
     def __init__(self, name: str, pattern: str) -> None:
@@ -106,8 +113,8 @@ class _Custom:
 
 def _unescape(text: str) -> tuple[str, Callable[[int], int]]:
     """The text without the escapes of JSON, Python and URLs, and a map of its positions to the original's."""
-    places: list[int] = []
-    saved = [0]
+    places: list[int] = []  # of each escape, in the plain text
+    saved = [0]  # characters by which the text has shrunk, before each escape and after the last
 
     def character(match: re.Match[str]) -> str:
         places.append(match.start() - saved[-1])

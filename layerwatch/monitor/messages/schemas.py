@@ -1,28 +1,30 @@
 """Turns a schema id into a way to read a value, asking the registry as seldom as it can."""
 
 import time
-from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NoReturn
 
-from layerwatch.connectors.http import Target
-from layerwatch.connectors.schema_registry import Reference, Schema, SchemaRegistry
+from layerwatch.connectors.http import Endpoint
+from layerwatch.connectors.schema_registry import Schema, SchemaReference, SchemaRegistry
 from layerwatch.connectors.tls import Tls
 from layerwatch.errors import missing_extra
-from layerwatch.monitor.config.message import Registry
+from layerwatch.monitor.config.message import RegistrySettings
 from layerwatch.monitor.config.section import revealed
 from layerwatch.monitor.messages.json_values import read_json
-from layerwatch.monitor.messages.undecodable import MAX_DEPTH, Undecodable
+from layerwatch.monitor.messages.undecodable import MAX_DEPTH, Cause, Undecodable
 
 MAX_SCHEMAS = 1_000
-MISS_SECONDS = 10.0  # for which an unknown id is not asked for again, at most
+MISS_SECONDS = 10.0  # an unknown id is asked for again within this time
 _MAX_REFERENCES = 500
 
 Reader = Callable[[bytes], Any]
 
 
 class Schemas:
-    def __init__(self, settings: Registry, clock: Callable[[], float] = time.monotonic) -> None:
+    """`reader(schema_id)` raises RegistryError in an outage, so that it makes no dead letters."""
+
+    def __init__(self, settings: RegistrySettings, clock: Callable[[], float] = time.monotonic) -> None:
         try:
             from layerwatch.monitor.messages.avro import AvroSchema
         except ImportError as error:
@@ -30,51 +32,42 @@ class Schemas:
         self._avro = AvroSchema
         self._registry = _connect(settings)
         self._clock = clock
-        self._known: OrderedDict[int, Reader] = OrderedDict()  # the least recently used first
+        self.reader = lru_cache(MAX_SCHEMAS)(self._fetch_reader)
         self._missing: set[int] = set()
         self._missing_until = 0.0
 
     def check(self) -> str:
         return f"{self._registry.name} ({', '.join(self._registry.kinds())})"
 
-    def reader(self, number: int) -> Reader:
-        """Raises ServiceError if the registry cannot say, so that an outage makes no dead letters."""
-        if number in self._known:
-            self._known.move_to_end(number)
-            return self._known[number]
-        schema = self._look_up(number)
+    def _fetch_reader(self, schema_id: int) -> Reader:
+        schema = self._look_up(schema_id)
         try:
-            reader = self._reader_of(schema)
-        except Undecodable as error:
-            reader = _refuser(error.args[0], f"the value has schema id {number}, and {error.args[1]}")
-        self._known[number] = reader
-        if len(self._known) > MAX_SCHEMAS:
-            self._known.popitem(last=False)
-        return reader
+            return self._reader_of(schema)
+        except Undecodable as error:  # returned and not raised, so that it is cached too
+            return partial(_refuse, error.cause, f"the value has schema id {schema_id}, and {error.reason}")
 
-    def _look_up(self, number: int) -> Schema:
+    def _look_up(self, schema_id: int) -> Schema:
         if (now := self._clock()) >= self._missing_until:
             self._missing, self._missing_until = set(), now + MISS_SECONDS
-        if number < 2**31 and number not in self._missing:  # the registry's ids are signed
-            if schema := self._registry.schema(number):
+        if schema_id < 2**31 and schema_id not in self._missing:  # the registry's ids are signed
+            if schema := self._registry.schema(schema_id):
                 return schema
-            self._missing.add(number)
-        raise Undecodable("unknown_schema", f"the registry has no schema with id {number}")
+            self._missing.add(schema_id)
+        raise Undecodable("unknown_schema", f"the registry has no schema with id {schema_id}")
 
     def _reader_of(self, schema: Schema) -> Reader:
-        kind = schema.kind or "AVRO"
-        if kind == "JSON":
+        if schema.kind == "JSON":
             return read_json
-        if kind != "AVRO":
-            name = "Protobuf" if kind == "PROTOBUF" else kind[:20]
+        if schema.kind != "AVRO":
+            name = "Protobuf" if schema.kind == "PROTOBUF" else schema.kind[:20]
             raise Undecodable("unsupported_schema", f"that is {name}; only Avro and JSON are read")
-        texts: dict[Reference, str] = {}
-        self._gather(schema, texts, 0)
+        texts: dict[SchemaReference, str] = {}
+        self._add_references(schema, texts, 0)
         return self._avro([*texts.values(), schema.text]).read
 
-    def _gather(self, schema: Schema, texts: dict[Reference, str], depth: int) -> None:
-        """Adds what `schema` refers to, each after what it refers to in turn."""
-        for reference in schema.references or ():
+    def _add_references(self, schema: Schema, texts: dict[SchemaReference, str], depth: int) -> None:
+        """Adds the schemas that `schema` needs to `texts`, each after those that it needs itself."""
+        for reference in schema.references:
             if reference in texts:
                 continue
             if depth == MAX_DEPTH or len(texts) >= _MAX_REFERENCES:
@@ -82,23 +75,18 @@ class Schemas:
             if (inner := self._registry.referenced(reference)) is None:
                 what = f"version {reference.version} of {reference.subject}"
                 raise Undecodable("unsupported_schema", f"the registry lacks {what}, to which it refers")
-            self._gather(inner, texts, depth + 1)
+            self._add_references(inner, texts, depth + 1)
             texts[reference] = inner.text
 
 
-def _refuser(cause: str, reason: str) -> Reader:
-    def refuse(body: bytes) -> Any:
-        raise Undecodable(cause, reason)
-
-    return refuse
+def _refuse(cause: Cause, reason: str, body: bytes) -> NoReturn:
+    raise Undecodable(cause, reason)
 
 
-def _connect(settings: Registry) -> SchemaRegistry:
-    user, password = revealed(settings.username), revealed(settings.password) or ""
-    url, token = revealed(settings.url) or "", revealed(settings.token)
+def _connect(settings: RegistrySettings) -> SchemaRegistry:
+    section, url, token = "message.registry", revealed(settings.url) or "", revealed(settings.token)
+    user = revealed(settings.username)
+    login = (user, revealed(settings.password) or "") if user else None
     tls = Tls(settings.ca_file, settings.cert_file, settings.key_file, revealed(settings.key_password))
-    return SchemaRegistry(
-        Target.of("message.registry", url, token, user and f"{user}:{password}"),
-        tls.context("message.registry"),
-        settings.timeout_seconds,
-    )
+    endpoint = Endpoint(section, url, token, settings.timeout_seconds, login, tls.context(section))
+    return SchemaRegistry(endpoint)

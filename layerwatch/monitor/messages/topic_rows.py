@@ -15,21 +15,20 @@ log = logging.getLogger(__name__)
 
 
 def topic_rows(settings: Settings, start: int, end: int) -> Iterator[Row]:
-    """Decoded as a scorer would."""
+    """The texts from `start` to `end` (ms since the epoch), decoded as a scorer would."""
     kafka, decode = settings.kafka, Decoder(settings.message, settings.redact)
-    cluster = cluster_for(kafka)
-    texts = dead = 0
+    texts = rejected = 0
     why = ""
-    for record in read_range(cluster, kafka.topics.input, kafka.group_id, start, end):
+    for record in read_range(cluster_for(kafka), kafka.topics.input, kafka.group_id, start, end):
         messages, rejects = decode([record])
-        texts, dead = texts + len(messages), dead + len(rejects)
+        texts, rejected = texts + len(messages), rejected + len(rejects)
         if rejects:
             why = f"the latest because {rejects[0].reason}"
         for message in messages:
             yield Row(message.text, time=record.timestamp, segment=message.segment)
     if not texts:
+        cause = f" {rejected} records could not be decoded, {why}." if rejected else ""
         span = f"from {iso(start)} to {iso(end)}"
-        cause = f" {dead} records could not be decoded, {why}." * bool(dead)
         raise InputError(f"The topic {kafka.topics.input} has no texts {span}.{cause}")
-    if dead:
-        log.warning("%d records could not be decoded and are left out, %s.", dead, why)
+    if rejected:
+        log.warning("%d records could not be decoded and are left out, %s.", rejected, why)

@@ -49,6 +49,35 @@ def test_the_environment_overrides_single_keys(tmp_path, monkeypatch):
     assert "hunter2" not in repr(settings)
 
 
+@pytest.mark.parametrize("content", [b" 012 \n", b"\xef\xbb\xbf 012 \r\n"])
+def test_a_secret_file_is_read_from_beside_the_config(tmp_path, content):
+    (tmp_path / "secret").write_bytes(content)
+    settings = load(tmp_path, MINIMAL + "message: {registry: {url: u, token_file: secret}}")
+    assert settings.message.registry.token.get_secret_value() == " 012 "
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"\n", "must hold 1 to"), (b"x" * 65_537, "must hold 1 to"), ("hunter2".encode("utf-16"), "not UTF-8")],
+    ids=["empty", "long", "utf-16"],
+)
+def test_an_unusable_secret_file_is_refused(tmp_path, content, message):
+    (tmp_path / "secret").write_bytes(content)
+    with pytest.raises(InputError, match=rf"webhook\.token: the file that token_file names .*{message}"):
+        load(tmp_path, MINIMAL + "webhook: {token_file: secret}")
+
+
+def test_a_secret_from_the_environment_replaces_the_files_in_either_form(tmp_path, monkeypatch):
+    (tmp_path / "secret").write_text("from a file")
+    monkeypatch.setenv("LAYERWATCH_WEBHOOK__TOKEN_FILE", "secret")
+    monkeypatch.setenv("LAYERWATCH_WEBHOOK__URL", "from a variable")
+    webhook = load(tmp_path, MINIMAL + "webhook: {token: old, url_file: absent}").webhook
+    assert webhook.token.get_secret_value() == "from a file"
+    assert webhook.url.get_secret_value() == "from a variable"
+    with pytest.raises(InputError, match=r"grafana\.token or token_file, not both"):
+        load(tmp_path, MINIMAL + "grafana: {token: t, token_file: secret}")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -68,6 +97,10 @@ def test_the_environment_overrides_single_keys(tmp_path, monkeypatch):
         (MINIMAL + "message: {text: 'a['}", r"message\.text: is not a JMESPath"),
         (MINIMAL + "metrics: {listen: 9464}", r"metrics\.listen: must be host:port"),
         (MINIMAL.replace("}", ", review: traffic}"), "input and review must be different"),
+        (MINIMAL + "Profile: other", "Profile is not a known key"),
+        (MINIMAL + "_env_file: hunter2", "_env_file is not a known key"),
+        (MINIMAL + "on: hunter2", "is not a known key"),
+        (MINIMAL + "webhook: {url_file: hunter2}", "cannot read the file that url_file names: No such file"),
         ("", "profile is missing; kafka is missing"),
         ("- a list", "must hold keys"),
     ],

@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from layerwatch.connectors.kafka.interface import Record
+from layerwatch.connectors.schema_registry import RegistryError
 from layerwatch.errors import InputError, ServiceError
-from layerwatch.monitor.config.message import MessageSettings, Registry
+from layerwatch.monitor.config.message import MessageSettings, RegistrySettings
 from layerwatch.monitor.messages import schemas
 from layerwatch.monitor.messages.avro import AvroSchema
 from layerwatch.monitor.messages.decoding import Decoder
@@ -96,7 +97,7 @@ def test_a_damaged_value_is_read_or_refused_with_a_cause(value, place, junk, dro
     try:
         result = read(EVERYTHING, body[:place] + junk + body[place + dropped :]).keys()
     except Undecodable as error:
-        result = error.args[0]
+        result = error.cause
     assert result == value.keys() or result in CAUSES
 
 
@@ -188,7 +189,7 @@ def test_an_unknown_id_is_a_dead_letter_and_is_asked_for_once(server):
 
 def test_an_id_that_was_unknown_is_asked_for_again_later(server):
     now = 0
-    known = schemas.Schemas(Registry(url=server.url), lambda: now)
+    known = schemas.Schemas(RegistrySettings(url=server.url), lambda: now)
     with pytest.raises(Undecodable, match="no schema with id 2"):
         known.reader(2)
     server.add(NOTE)
@@ -215,6 +216,8 @@ def test_only_the_most_recently_used_schemas_are_kept(server, monkeypatch):
         ((302, b""), "status 302"),
         ((200, b"<html>Sign in"), "does not answer as a registry"),
         ((200, {}), "does not answer as a registry"),
+        ((200, b""), "does not answer as a registry"),
+        ((200, {"schema": 7}), "does not answer as a registry"),
         ("hang up", "does not answer"),
         ("silence", "does not answer .Timeout"),
     ],
@@ -224,9 +227,11 @@ def test_a_failing_registry_makes_no_dead_letter_and_shows_no_secret(server, fau
     decode = decoder(server, username="me", password="hunter2", timeout_seconds=timeout)
     server.fault = fault
     for call in (decode.check, lambda: outcome(decode, b"plain", framed(1, HI))):
-        with pytest.raises(ServiceError, match=rf"registry at 127\.0\.0\.1:\d+ .*{why}") as caught:
+        with pytest.raises(RegistryError, match=rf"registry at 127\.0\.0\.1:\d+ .*{why}") as caught:
             call()
         assert "hunter2" not in str(caught.value)
+        assert caught.value.misconfigured == (fault[0] in (200, 401, 403, 404))
+    assert fault == "silence" or len(server.requests) == 2  # no retry, and no redirect followed
     if fault != "silence":
         server.fault = None
         assert outcome(decode, b"plain", framed(1, HI)) == (["plain", "hi"], [])
@@ -250,7 +255,7 @@ def test_each_kind_of_login_is_sent(server):
     assert [login for _, login in server.requests] == ["Bearer t0ken", basic, basic]
 
 
-def test_mutual_tls(tmp_path):
+def test_mutual_tls(tmp_path, monkeypatch):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     command = (
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -passout pass:hunter2 "
@@ -263,8 +268,16 @@ def test_mutual_tls(tmp_path):
     mutual = {"ca_file": cert, "cert_file": cert, "key_file": key, "key_password": "hunter2"}
     with registry(tls) as server:
         assert outcome(decoder(server, **mutual), framed(server.add(NOTE), HI)) == (["hi"], [])
-        with pytest.raises(ServiceError, match="CERTIFICATE_VERIFY_FAILED"):
+        with pytest.raises(ServiceError, match=r"CERTIFICATE_VERIFY_FAILED.*ca_file") as caught:
             decoder(server).check()
+        assert caught.value.misconfigured
+        # The system's authorities include a folder that SSL_CERT_DIR names.
+        (authorities := tmp_path / "authorities").mkdir()
+        (authorities / "test.pem").write_bytes(cert.read_bytes())
+        subprocess.run(["openssl", "rehash", authorities], check=True, capture_output=True)
+        with monkeypatch.context() as patch:
+            patch.setenv("SSL_CERT_DIR", str(authorities))
+            assert decoder(server, **mutual | {"ca_file": None}).check()
         with pytest.raises(ServiceError, match="does not answer"):
             decoder(server, ca_file=cert).check()
         with pytest.raises(InputError, match="key_password"):

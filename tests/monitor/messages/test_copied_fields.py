@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerwatch.connectors.kafka.interface import Record
-from layerwatch.monitor.config.message import MAX_PASSED
+from layerwatch.monitor.config.message import MAX_COPIED
 from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.messages.copied_fields import MAX_CHARS
 from layerwatch.monitor.messages.decoding import Decoder
@@ -83,7 +83,7 @@ def test_an_awkward_value_is_made_plain_and_small(value, shown):
 
 
 def test_the_most_that_can_be_passed_fits_the_smallest_record():
-    names = [f"{number:02}" + "\1" * 198 for number in range(MAX_PASSED)]
+    names = [f"{number:02}" + "\1" * 198 for number in range(MAX_COPIED)]
     value = {"text": "x" * 900_000} | dict.fromkeys(names, "\1" * 2_000)
     (review,) = outputs([value], [(name, b"\x1b" * 2_000) for name in names], fields=names, headers=names)
     assert len(review) <= 600_000
