@@ -66,8 +66,9 @@ def failure_name(error: BaseException) -> str:
 
 
 def _parse_url(section: str, url: str) -> httpx2.URL:
-    with suppress(httpx2.InvalidURL, ValueError):  # urlsplit checks the brackets and the port's range
-        parsed = httpx2.URL(url)
-        if parsed.scheme in ("http", "https") and parsed.host and urlsplit(url).port != 0 and " " not in url:
+    with suppress(httpx2.InvalidURL, ValueError):
+        parsed, port = httpx2.URL(url), urlsplit(url).port  # httpx2 does not check the port's range
+        parsed.host.encode("idna")  # as connecting would; it fails on a host such as a..b
+        if parsed.scheme in ("http", "https") and parsed.host and port != 0 and " " not in url:
             return parsed
     raise InputError(f"{section}.url must start with http:// or https:// and a host, and be a valid URL.")

@@ -60,6 +60,8 @@ def test_only_a_success_counts_and_no_error_shows_the_secret(status, why):
         {"url": "hunter2"},
         {"url": "ftp://h/hunter2"},
         {"url": "http://h:x/hunter2"},
+        {"url": "http://h:65536/hunter2"},
+        {"url": "http://a..b/hunter2"},
         {"url": "http://h", "token": "hunter2\nX: y"},
     ],
 )
