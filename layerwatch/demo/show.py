@@ -25,13 +25,13 @@ from layerwatch.monitor.config.section import host_and_port
 from layerwatch.monitor.config.settings import MetricsSettings, Review, Settings
 from layerwatch.monitor.profile.profile import Profile
 from layerwatch.monitor.service import Service
+from layerwatch.monitor.watcher.loop import incident_log
 from layerwatch.review.console import serve_console
 from layerwatch.text import Text, parts
 
 _INPUT = "traffic"
-_PATIENCE_SECONDS = 300
-_ENCORES = 5
-_watcher_log = logging.getLogger("layerwatch.monitor.watcher.loop")
+_TIMEOUT_SECONDS = 300
+_MAX_REPEATS = 5  # of the normal texts, until the incident resolves
 
 
 def show(
@@ -46,8 +46,8 @@ def show(
     """Without a `store`, the console's items and decisions are deleted at the end."""
     view = View(console, profile.calibration.false_flag_rate)
     with ExitStack() as stack:
-        _watcher_log.addFilter(_is_no_incident)  # the view shows those
-        stack.callback(_watcher_log.removeFilter, _is_no_incident)
+        stack.callback(incident_log.setLevel, incident_log.level)
+        incident_log.setLevel(logging.ERROR)  # the view shows incidents
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="layerwatch-demo-")))
         settings = _settings(stack.enter_context(embedded_broker()), folder, store)
         settings = settings.model_copy(update={"device": str(profile.encoder.device)})
@@ -76,7 +76,7 @@ def show(
             client.send(traffic.recovery, speed)
             client.catch_up()
             # So few texts may not be enough to show that the drift is over.
-            again = (traffic.normal + traffic.recovery) * _ENCORES
+            again = (traffic.normal + traffic.recovery) * _MAX_REPEATS
             client.send(takewhile(lambda _: view.incident_is_open, again), speed)
             client.catch_up()
             if not stop.is_set():
@@ -90,10 +90,6 @@ def show(
                 while not stop.is_set():
                     client.read(0.2)
     running.result()
-
-
-def _is_no_incident(record: logging.LogRecord) -> bool:
-    return not record.getMessage().startswith("Incident ")
 
 
 def _free(address: str) -> str:
@@ -155,23 +151,23 @@ class _Client:
                 self._view.add(orjson.loads(message.value() or b""))
 
     def waiting(self, what: str) -> Iterator[None]:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while not self._stop.is_set():
             if time.monotonic() > deadline:
-                raise ServiceError(f"The demo waited {_PATIENCE_SECONDS} seconds for {what}.")
+                raise ServiceError(f"The demo waited {_TIMEOUT_SECONDS} seconds for {what}.")
             self.read(0.1)
             yield
 
     def catch_up(self) -> None:
         windows = self._view.windows.values()
         for _ in self.waiting("the last window"):
-            scored, flagged = (sum(window[key] for window in windows) for key in ("scored", "flagged"))
+            scored, flagged = sum(w["scored"] for w in windows), sum(w["flagged"] for w in windows)
             if scored >= self.sent and len(self._view.flags) >= flagged:
                 break
         self.read(0.5)  # an incident's record is on another topic
 
-    def flagged_offsets(self) -> set[int]:
-        return {flag["source"]["offset"] for flag in self._view.flags}
+    def flagged_offsets(self) -> set[int | None]:
+        return {flag.source.offset for flag in self._view.flags}
 
     def close(self) -> None:
         self._consumer.close()

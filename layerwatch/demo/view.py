@@ -1,15 +1,18 @@
 """The demo's terminal picture, drawn from the records of the output topics."""
 
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
 from rich.console import Console, Group
 from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
+from layerwatch.monitor.records.incident import IncidentRecord
 from layerwatch.monitor.records.incident_text import details, headline
+from layerwatch.monitor.records.review import ReviewRecord
+from layerwatch.monitor.records.window import WindowRecord
 from layerwatch.text import printable
 
 _BAR = 40  # characters for a rate of 100%
@@ -23,9 +26,9 @@ class View:
         self._expected = false_flag_rate
         self._printed = 0
         self._phase = ""
-        self.windows: dict[str, Mapping[str, Any]] = {}
-        self.flags: list[Mapping[str, Any]] = []
-        self._incidents: dict[str, Mapping[str, Any]] = {}  # the latest record of each
+        self.windows: dict[str, WindowRecord] = {}
+        self.flags: list[ReviewRecord] = []
+        self._incidents: dict[str, IncidentRecord] = {}  # the latest record of each
 
     def begin(self, phase: str) -> None:
         self._phase = phase
@@ -37,9 +40,9 @@ class View:
     def incident_is_open(self) -> bool:
         return any(record["end"] is None for record in self._incidents.values())
 
-    def add(self, record: Mapping[str, Any]) -> None:
+    def add(self, record: Any) -> None:
         if "type" not in record:
-            self.flags.append(record)
+            self.flags.append(msgspec.convert(record, ReviewRecord))
         elif record["type"] == "window":
             self.add_window(record)
         else:
@@ -51,14 +54,12 @@ class View:
         resolved = sum(record["end"] is not None for record in self._incidents.values())
         return f"Incidents: {len(self._incidents)} opened, {resolved} resolved."
 
-    def add_window(self, window: Mapping[str, Any]) -> None:
+    def add_window(self, window: WindowRecord) -> None:
         self.windows[window["id"]] = window
         if not self._console.is_terminal:
             self._console.print(self._window_line(window), soft_wrap=True)
             for flag in self.flags[self._printed :][-2:]:
-                self._console.print(
-                    f"    flagged: {printable(flag['text'][:100])}", soft_wrap=True, emoji=False
-                )
+                self._console.print(f"    flagged: {printable(flag.text[:100])}", soft_wrap=True, emoji=False)
             self._printed = len(self.flags)
 
     def __rich__(self) -> Group:
@@ -71,8 +72,8 @@ class View:
         flags.add_column("predicted", no_wrap=True, width=14)
         flags.add_column("message", no_wrap=True, ratio=1)
         for flag in self.flags[-(room * 2 // 5) :]:
-            guess = f"{flag['prediction']} {flag['confidence']:.0%}" if flag["prediction"] else ""
-            flags.add_row(f"{flag['score']:.1f}", Text(printable(guess)), Text(printable(flag["text"][:300])))
+            guess = f"{flag.prediction} {flag.confidence:.0%}" if flag.prediction else ""
+            flags.add_row(f"{flag.score:.1f}", Text(printable(guess)), Text(printable(flag.text[:300])))
         return Group(
             Text(self._phase, style="bold"),
             Panel(
@@ -82,7 +83,7 @@ class View:
             Panel(flags, title=f"Review topic: {len(self.flags)} flagged", title_align="left"),
         )
 
-    def _window_line(self, window: Mapping[str, Any]) -> Text:
+    def _window_line(self, window: WindowRecord) -> Text:
         rate, (low, _) = window["ood_rate"], window["ood_rate_interval"]
         # Twice the expected rate, so that one unlucky window of few messages does not turn red.
         colour = "red" if low > 2 * self._expected else "green"
@@ -91,7 +92,7 @@ class View:
         return Text.assemble(counts, (block * round(rate * _BAR), colour), no_wrap=True)
 
 
-def _incident(record: Mapping[str, Any]) -> Text:
+def _incident(record: IncidentRecord) -> Text:
     state, colour = ("resolved", "green") if record["end"] else ("opened", "red")
     title = Text.assemble((f"Incident {state}. ", f"bold {colour}"), headline(record))
     return Text("\n  ", no_wrap=True, overflow="ellipsis").join([title, *map(Text, details(record))])

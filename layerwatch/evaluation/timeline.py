@@ -1,6 +1,5 @@
 """The plot of a replay: the OOD rate of each window, with the incidents."""
 
-from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from layerwatch.evaluation.charts import COLOURS, KNOWN, STYLE
+from layerwatch.monitor.records.incident import IncidentRecord
+from layerwatch.monitor.records.window import WindowRecord
 
 FORMATS = (".png", ".svg", ".pdf")
 
@@ -24,17 +25,18 @@ class Timeline:
         self._incidents: dict[str, dict[str, Any]] = {}
         self._scored = 0
 
-    def add(self, record: Mapping[str, Any]) -> None:
+    def add(self, record: WindowRecord | IncidentRecord) -> None:
         if record["type"] == "window":
             start = self._place(record["start"], self._scored)
             self._scored += record["scored"]
             end = self._place(record["end"], self._scored)
-            self._windows.append((start, end, record["ood_rate"], *record["ood_rate_interval"]))
+            low, high = record["ood_rate_interval"]
+            self._windows.append((start, end, record["ood_rate"], low, high))
         else:
             opened = self._place(record["time"], record["position"])
             self._incidents.setdefault(record["id"], {"opened": opened}).update(
                 onset=self._place(record["onset"], record["onset_position"]),
-                end=record["end"] and self._place(record["end"], record["end_position"]),
+                end=record["end"] and self._place(record["end"], record["end_position"] or 0),
             )
 
     def save(self, path: Path) -> None:
@@ -46,7 +48,8 @@ class Timeline:
             axes.plot(places, rates, color=COLOURS[1], label="Flagged, by window")
             axes.axhline(self._expected, color=KNOWN, lw=1, ls="--", label="Normal traffic")
             for number, incident in enumerate(self._incidents.values()):
-                hide, end = "_" * bool(number), incident["end"] or places[-1]
+                hide = "_" if number else ""  # the legend leaves out a label that starts so
+                end = incident["end"] or places[-1]
                 axes.axvspan(
                     incident["onset"], end, color=COLOURS[0], alpha=0.12, lw=0, label=f"{hide}Estimated drift"
                 )

@@ -3,6 +3,8 @@
 import logging
 import time
 
+from layerwatch.errors import Routine
+
 log = logging.getLogger(__name__)
 
 STUCK_SECONDS = 900  # three of Kafka's default poll intervals
@@ -21,8 +23,8 @@ class Health:
             self._problems.pop(part, None)
         elif problem != self._problems.get(part):
             self._problems[part] = problem
-            routine = problem.startswith(("joining", "loading", "connecting", "stopping"))
-            log.log(logging.INFO if routine else logging.WARNING, "%s: %s.", part.capitalize(), problem)
+            level = logging.INFO if isinstance(problem, Routine) else logging.WARNING
+            log.log(level, "%s: %s.", part.capitalize(), problem)
         if part in self._beats:  # a loop that says why it waits is not stuck
             self.beat(part)
 

@@ -13,10 +13,10 @@ from layerwatch.monitor.messages.decoding import Message
 from layerwatch.monitor.profile.profile import Profile
 from layerwatch.monitor.profile.scoring import stream_verdicts
 from layerwatch.monitor.profile.verdict import Verdict
-from layerwatch.monitor.records import scores as scores_topic
 from layerwatch.monitor.records.baseline import Baseline
+from layerwatch.monitor.records.scores import parse_scorer_record
 from layerwatch.monitor.scorer.outputs import RecordWriter
-from layerwatch.monitor.watcher.ledger import Ledger
+from layerwatch.monitor.watcher.ledger import Ledger, Notice
 from layerwatch.text import parts
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class PastTraffic:
         self._table.close()
 
 
-def replay(profile: Profile, messages: Iterable[Message], settings: Settings) -> Iterator[dict[str, Any]]:
+def replay(profile: Profile, messages: Iterable[Message], settings: Settings) -> Iterator[Any]:
     """Each window once, and each incident's records, for messages in order of time."""
     writer = RecordWriter(settings, profile.id, Baseline.of(profile.calibration, profile.encoder.labels))
     ledger = Ledger(
@@ -81,9 +81,10 @@ def replay(profile: Profile, messages: Iterable[Message], settings: Settings) ->
     )
     length = settings.window.seconds * 1000
 
-    def feed(outputs: Iterable[Output]) -> Iterator[dict[str, Any]]:
+    def feed(outputs: Iterable[Output]) -> Iterator[Notice]:
         for output in outputs:
-            ledger.observe(scores_topic.parse(output.value))
+            if record := parse_scorer_record(output.value):
+                ledger.observe(record)
         ledger.close_windows()
         notices, ledger.state.notices = ledger.state.notices, []
         return (notice for notice in notices if notice["type"] != "incident_update")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from layerwatch.connectors.kafka.transport import KafkaTransport, transactional_id
 from layerwatch.connectors.prometheus import serve_metrics
-from layerwatch.errors import InputError
+from layerwatch.errors import InputError, Routine
 from layerwatch.monitor.cluster import cluster_for, output_topics
 from layerwatch.monitor.config.section import host_and_port
 from layerwatch.monitor.config.settings import Settings
@@ -31,6 +31,8 @@ Role: TypeAlias = Literal["all", "scorer", "watcher"]
 
 
 class Service:
+    """Runs a scorer, a watcher or both, with their metrics and health checks."""
+
     def __init__(
         self,
         settings: Settings,
@@ -51,7 +53,7 @@ class Service:
         self._receivers = {} if role == "scorer" else receivers(settings)
         self._metrics = Metrics(settings.name)
         self.health = Health()
-        self.health.report("monitor", "loading")
+        self.health.report("monitor", Routine("loading"))
         self.metrics_url: str | None = None
 
     def run(self, stop: Event, until_idle: float | None = None) -> None:
@@ -77,7 +79,7 @@ class Service:
     def _prepare_topics(self, stop: Event) -> None:
         topics = self._settings.kafka.topics
         waiting = partial(self.health.report, "monitor")
-        waiting("connecting to Kafka")
+        waiting(Routine("connecting to Kafka"))
         needed = None if self._role == "watcher" else topics.input
         self._cluster.wait_for_topic(needed, stop, waiting, needs_login=True)
         if not stop.is_set():
@@ -96,7 +98,7 @@ class Service:
                     if until_idle is not None and all(loop.idleness.at_least(until_idle) for loop in loops):
                         idle.set()
                         break
-                self.health.report("monitor", "stopping")
+                self.health.report("monitor", Routine("stopping"))
 
             self.health.report("monitor", None)
             stack.enter_context(_in_thread(supervise, stop, stop))
@@ -107,8 +109,13 @@ class Service:
             stop.wait()
             if watcher is not None:
                 watcher.preview_at_stop = idle.is_set()
-        if idle.is_set() and scorer is not None and scorer.all_dead and not scorer.scored:
-            raise InputError(f"Nothing was scored: {scorer.all_dead}.")
+        if (
+            idle.is_set()
+            and scorer is not None
+            and scorer.totals.only_dead_letters
+            and not scorer.totals.scored
+        ):
+            raise InputError(f"Nothing was scored: {scorer.totals.only_dead_letters}.")
 
     def _start_watcher(self, stack: ExitStack, stop: Event) -> Watcher:
         kafka, halt = self._settings.kafka, Event()

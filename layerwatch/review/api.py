@@ -1,4 +1,4 @@
-"""The console's routes. docs/review.md describes them."""
+"""The console's routes."""
 
 from collections.abc import Callable
 from contextlib import suppress

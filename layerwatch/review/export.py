@@ -9,8 +9,8 @@ import orjson
 
 from layerwatch.connectors import label_studio
 from layerwatch.connectors.files.spreadsheet import write_csv
+from layerwatch.monitor.records.review import ReviewRecord
 from layerwatch.review import queue
-from layerwatch.review.records import Review
 from layerwatch.review.store import Store
 
 # `text` and `label` are what `fit` and most training scripts look for.
@@ -18,13 +18,18 @@ COLUMNS = (
     *("text", "text_pair", "decision", "label", "prediction", "confidence", "score", "p_value", "count"),
     *("sampled", "segment", "first_seen", "last_seen", "reviewer", "decided", "profile", "id"),
 )
+# Labellers have no need to see the neighbours, which are reference texts, or the copied fields and headers.
+_CARRIED = (
+    *("id", "monitor", "text", "text_pair", "score", "p_value", "prediction", "confidence", "segment"),
+    *("sampled", "source", "layers", "embedding"),
+)
 _AT_ONCE = 1_000
 
 
 class Carried(msgspec.Struct):
     """What a task takes along, from which an import finds its item or makes it again."""
 
-    record: Review
+    record: ReviewRecord
     version: int
     decided: str | None
     count: Annotated[int, msgspec.Meta(ge=1, le=2**53)]
@@ -68,8 +73,7 @@ def as_label_studio(items: Iterable[queue.Item], out: TextIO, classes: Sequence[
 def _carried(item: queue.Item) -> Carried:
     profile = item.get("profile")
     return Carried(
-        # Neighbours are reference texts, which labellers have no need to see.
-        msgspec.convert(item | {"neighbours": []}, Review),
+        msgspec.convert({name: item[name] for name in _CARRIED if name in item}, ReviewRecord),
         **{name: item[name] for name in ("version", "decided", "count", "first_seen", "last_seen")},
         profile=profile if isinstance(profile, str) else None,
         truncated=item.get("truncated") is True,

@@ -15,9 +15,9 @@ from layerwatch.connectors.kafka.interface import Record
 from layerwatch.errors import InputError, ServiceError
 from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.health import Health
+from layerwatch.monitor.records.review import ReviewRecord
+from layerwatch.review.history import keep_watcher_record
 from layerwatch.review.intake import admit
-from layerwatch.review.overview import note
-from layerwatch.review.records import Review
 from layerwatch.review.store import Store
 from layerwatch.times import now
 
@@ -32,7 +32,7 @@ class Feeds:
 
     def __init__(self, settings: Settings, cluster: Cluster, store: Store, health: Health) -> None:
         self._settings, self._cluster, self._store, self._health = settings, cluster, store, health
-        self._has_met_another = False
+        self._has_warned = False
         self.unreadable = dict.fromkeys(TOPICS, 0)
 
     def run(self, key: str, stop: Event) -> None:
@@ -56,32 +56,35 @@ class Feeds:
             return {partition: Position(*place) for partition, *place in rows}
 
     def _keep(self, key: str, batch: list[Record]) -> None:
-        take: Callable[[Connection, bytes], None] = self._review if key == "review" else self._notice
+        keep: Callable[[Connection, bytes], None] = (
+            self._keep_review if key == "review" else self._keep_watcher_record
+        )
         with self._store.writing() as database:
             for record in batch:
                 try:
                     if record.value is not None:
-                        take(database, record.value)
+                        keep(database, record.value)
                 except (ValueError, RecursionError) as error:
                     self.unreadable[key] += 1
                     if self.unreadable[key].bit_count() == 1:  # ever less often
-                        log.warning("Skipped %s/%d/%d, which no monitor wrote: %.200s", *record[:3], error)
-            last = {record.partition: record[:4] for record in batch}
+                        place = f"{record.topic}/{record.partition}/{record.offset}"
+                        log.warning("Skipped %s, which no monitor wrote: %.200s", place, error)
+            last = {r.partition: (r.topic, r.partition, r.offset, r.timestamp) for r in batch}
             database.executemany("INSERT OR REPLACE INTO positions VALUES (?, ?, ?, ?)", last.values())
 
-    def _review(self, database: Connection, json: bytes) -> None:
+    def _keep_review(self, database: Connection, json: bytes) -> None:
         record = orjson.loads(json)
         # Written again, so that only what can be served is kept: orjson reads deeper nesting than it writes.
         try:
             json = orjson.dumps([[record]])[2:-2]
         except TypeError as error:
             raise ValueError("it is nested too deep") from error
-        review = msgspec.convert(record, Review)
+        review = msgspec.convert(record, ReviewRecord)
         if review.monitor in (None, self._settings.name):
             admit(database, review, json, now(), self._settings.review.max_per_hour)
-        elif not self._has_met_another:
-            self._has_met_another = True
+        elif not self._has_warned:
+            self._has_warned = True
             log.warning("Skipping the flags of other monitors, such as %.80r.", review.monitor)
 
-    def _notice(self, database: Connection, json: bytes) -> None:
-        note(database, json, self._settings.name, now())
+    def _keep_watcher_record(self, database: Connection, json: bytes) -> None:
+        keep_watcher_record(database, json, self._settings.name, now())

@@ -1,4 +1,4 @@
-"""Makes decisions out of Label Studio's annotations. docs/export.md states the rules."""
+"""Makes decisions out of Label Studio's annotations."""
 
 import uuid
 from collections import defaultdict
@@ -10,6 +10,7 @@ from sqlite3 import Connection, Row
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from layerwatch.connectors.label_studio import Annotation, choice, read_export
 from layerwatch.errors import InputError
@@ -24,7 +25,7 @@ from layerwatch.times import iso, parse_time
 _NAMED = 20  # tasks in a line of the report
 
 
-class Fate(Enum):
+class TaskResult(Enum):
     DECIDED = "decided"
     RESTORED = "decided, and put back in the store"
     REPLACED = "decided in place of an earlier decision"
@@ -99,47 +100,55 @@ def _answer(annotation: Annotation, carried: Carried, where: str) -> _Answer:
     return _Answer(decision, label or None, annotation.user, annotation.time)
 
 
-def apply(store: Store, annotated: Annotated, now: int, overwrite: bool = False) -> dict[Fate, list[str]]:
-    """In one transaction. Returns the names of the tasks that met each fate."""
-    fates = defaultdict(list, {Fate.FOREIGN: annotated.foreign})
+def apply(
+    store: Store, annotated: Annotated, now: int, overwrite: bool = False
+) -> dict[TaskResult, list[str]]:
+    """In one transaction. Returns the names of the tasks that had each result."""
+    results = defaultdict(list, {TaskResult.FOREIGN: annotated.foreign})
     with store.writing() as database:
         for item in annotated.items:
-            fates[_settle(database, item, now, overwrite)].extend(item.tasks)
-    return {fate: list(dict.fromkeys(fates[fate])) for fate in Fate if fates[fate]}
+            results[_apply_to_item(database, item, now, overwrite)].extend(item.tasks)
+    return {result: list(dict.fromkeys(results[result])) for result in TaskResult if results[result]}
 
 
-def report(fates: dict[Fate, list[str]]) -> str:
-    lines = [f"Tasks: {sum(map(len, fates.values())):,}"]
-    for fate, tasks in fates.items():
-        lines.append(f"{len(tasks):>7,} {fate.value}")
-        if fate in (Fate.REPLACED, Fate.CONFLICT, Fate.DISPUTED):
+def report(results: dict[TaskResult, list[str]]) -> str:
+    lines = [f"Tasks: {sum(map(len, results.values())):,}"]
+    for result, tasks in results.items():
+        lines.append(f"{len(tasks):>7,} {result.value}")
+        if result in (TaskResult.REPLACED, TaskResult.CONFLICT, TaskResult.DISPUTED):
             more = f" and {len(tasks) - _NAMED:,} more" if len(tasks) > _NAMED else ""
             lines.append(f"{'':8}{', '.join(tasks[:_NAMED])}{more}")
     return "\n".join(lines)
 
 
-def _settle(database: Connection, item: _Item, now: int, overwrite: bool) -> Fate:
+def _apply_to_item(database: Connection, item: _Item, now: int, overwrite: bool) -> TaskResult:
     if not item.answers:
-        return Fate.UNANSWERED
-    held = _held(database, item)
-    row = held or _restore(database, item, now)  # a disputed one too, so that the console can settle it
+        return TaskResult.UNANSWERED
+    stored = _stored_row(database, item)
+    row = stored or _restore(database, item, now)  # a disputed one too, so that the console can settle it
     if len({_meaning(answer.decision, answer.label) for answer in item.answers}) > 1:
-        return Fate.DISPUTED
-    decision, label, *_ = item.answers[0]
-    if _meaning(decision, label) == _in_force(row, label):
-        return Fate.SAME
+        return TaskResult.DISPUTED
+    decision, label = item.answers[0].decision, item.answers[0].label
+    if _meaning(decision, label) == _stored_meaning(row, label):
+        return TaskResult.SAME
     reviewer = _reviewer(item.answers)
     time = max((answer.time for answer in item.answers if answer.time is not None), default=None)
     same_people = row["reviewer"] == reviewer and all(answer.user is not None for answer in item.answers)
     is_correction = same_people and time is not None and time > row["time"]
     if not (overwrite or is_correction or _is_as_exported(row, item)):
-        return Fate.CONFLICT
+        return TaskResult.CONFLICT
     if decision == "normal" and label == choice(row["prediction"] or ""):
         label = None  # keeps the model's own spelling
     decide(database, {row["key"]: row["version"]}, decision, min(time or now, now), label, reviewer)
     # Retention counts from the import, or an old annotation would expire at once.
     database.execute("UPDATE items SET touched = ? WHERE key = ?", (now, row["key"]))
-    return Fate.RESTORED if held is None else Fate.REPLACED if row["decision"] else Fate.DECIDED
+    return (
+        TaskResult.RESTORED
+        if stored is None
+        else TaskResult.REPLACED
+        if row["decision"]
+        else TaskResult.DECIDED
+    )
 
 
 def _meaning(decision: str | None, label: str | None) -> tuple[str | None, str]:
@@ -147,7 +156,7 @@ def _meaning(decision: str | None, label: str | None) -> tuple[str | None, str]:
     return decision, name.casefold() if decision == "new_class" else name
 
 
-def _in_force(row: Row, answered: str | None) -> tuple[str | None, str]:
+def _stored_meaning(row: Row, answered: str | None) -> tuple[str | None, str]:
     """An answer without a label says nothing against the prediction that the store has."""
     keeps_prediction = row["decision"] == "normal" and answered is not None
     return _meaning(row["decision"], row["label"] or (row["prediction"] if keeps_prediction else None))
@@ -161,11 +170,11 @@ def _is_as_exported(row: Row, item: _Item) -> bool:
 
 def _reviewer(answers: Sequence[_Answer]) -> str:
     users = sorted({answer.user for answer in answers if answer.user is not None})
-    named = f" user{'s' * (len(users) > 1)} {', '.join(map(str, users))}" if users else ""
+    named = f" {'users' if len(users) > 1 else 'user'} {', '.join(map(str, users))}" if users else ""
     return f"Label Studio{named}"[:MAX_NAME_CHARS]
 
 
-def _held(database: Connection, item: _Item) -> Row | None:
+def _stored_row(database: Connection, item: _Item) -> Row | None:
     record = item.carried.record
     row: Row | None = database.execute(
         """SELECT key, version, items.decision, prediction, label, reviewer, time
@@ -177,12 +186,15 @@ def _held(database: Connection, item: _Item) -> Row | None:
 
 def _restore(database: Connection, item: _Item, now: int) -> Row:
     carried = item.carried
-    json = msgspec.to_builtins(carried.record) | {"profile": carried.profile, "truncated": carried.truncated}
-    # Under another id, since the store may remember this one, and would take it for a redelivery.
-    admit(
-        database, msgspec.structs.replace(carried.record, id=uuid.uuid4().hex), msgspec.json.encode(json), now
+    record = replace(
+        carried.record,
+        flagged=not carried.record.sampled,
+        profile=carried.profile,
+        truncated=carried.truncated,
     )
-    row = _held(database, item)
+    # Under another id, since the store may remember this one, and would take it for a redelivery.
+    admit(database, replace(record, id=uuid.uuid4().hex), msgspec.json.encode(record), now)
+    row = _stored_row(database, item)
     assert row is not None
     database.execute(
         "UPDATE items SET count = ?, first_seen = ?, last_seen = ? WHERE key = ?",

@@ -4,7 +4,7 @@ import hashlib
 from array import array
 from sqlite3 import Connection
 
-from layerwatch.review.records import Review
+from layerwatch.monitor.records.review import ReviewRecord
 from layerwatch.review.search import folded
 from layerwatch.text import digest, joined
 
@@ -12,7 +12,9 @@ HOUR = 3_600_000
 _SNIPPET_CHARS = 240
 
 
-def admit(database: Connection, review: Review, json: bytes, now: int, budget: int | None = None) -> None:
+def admit(
+    database: Connection, review: ReviewRecord, json: bytes, now: int, budget: int | None = None
+) -> None:
     """`budget` is the most new items in an hour of event time. The random sample stands outside it."""
     same = digest(review.whole_text)
     # With the text, since a recreated topic gives old ids to new messages.
@@ -33,7 +35,7 @@ def admit(database: Connection, review: Review, json: bytes, now: int, budget: i
             _keep_to(database, budget, time // HOUR, now)
 
 
-def _add(database: Connection, review: Review, json: bytes, same: bytes, time: int, now: int) -> None:
+def _add(database: Connection, review: ReviewRecord, json: bytes, same: bytes, time: int, now: int) -> None:
     verdict = review.p_value, review.score, review.prediction, review.segment
     key = database.execute(
         """INSERT INTO items (

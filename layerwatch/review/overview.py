@@ -1,50 +1,17 @@
-"""The picture of the monitor: its windows and incidents, and what reviewers made of its flags."""
+"""Reads the console's overview from the store: windows, incidents, and what reviewers made of the flags."""
 
 import math
 from sqlite3 import Connection
 from typing import Any
 
-import msgspec
 import orjson
 from scipy.stats import binom
 
 from layerwatch.detectors.wilson import wilson_interval
 from layerwatch.monitor.records.incident_text import details, headline
-from layerwatch.review.records import Incident, Notice, Window
-from layerwatch.times import parse_time
 
 _POINTS = 120
 _INCIDENTS = 20
-
-
-def note(database: Connection, json: bytes, monitor: str, now: int) -> None:
-    """Keeps the fullest record of each window and incident. Raises ValueError for what is neither."""
-    notice = msgspec.json.decode(json, type=Notice)
-    if notice.monitor != monitor:
-        return
-    if notice.type == "window":
-        window = msgspec.json.decode(json, type=Window)
-        start, end, *counts = msgspec.structs.astuple(window)
-        if (span := (parse_time(start), parse_time(end)))[0] >= span[1] or window.flagged > window.scored:
-            raise ValueError("the window is impossible")
-        database.execute("DELETE FROM windows WHERE id = ? AND scored <= ?", (notice.id, window.scored))
-        database.execute(
-            "INSERT OR IGNORE INTO windows VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (notice.id, *span, *counts, now)
-        )
-        return
-    incident = msgspec.json.decode(json, type=Incident)
-    try:
-        _incident(json)
-    except (LookupError, TypeError, AttributeError) as error:
-        raise ValueError("the incident is incomplete") from error
-    progress = incident.end is not None, incident.position
-    database.execute(
-        "DELETE FROM incidents WHERE id = ? AND (resolved, position) <= (?, ?)", (notice.id, *progress)
-    )
-    database.execute(
-        "INSERT OR IGNORE INTO incidents VALUES (?, ?, ?, ?, ?, ?)",
-        (notice.id, parse_time(incident.onset), *progress, now, json),
-    )
 
 
 def overview(database: Connection, span: int) -> dict[str, Any]:

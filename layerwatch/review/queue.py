@@ -85,7 +85,7 @@ def page(
 def whole(database: Connection, keys: Sequence[int]) -> Iterator[Item]:
     """Each item's first review record, with its count and decision."""
     for row in _rows(database, keys, "records.json"):
-        yield orjson.loads(row["json"]) | _standing(row)
+        yield orjson.loads(row["json"]) | _review_state(row)
 
 
 def brief(database: Connection, keys: Sequence[int]) -> list[Item]:
@@ -138,10 +138,10 @@ def _rows(database: Connection, keys: Sequence[int], columns: str) -> Iterator[R
 
 
 def _brief(row: Row) -> Item:
-    return {name: row[name] for name in ("snippet", "score", "p_value", "prediction")} | _standing(row)
+    return {name: row[name] for name in ("snippet", "score", "p_value", "prediction")} | _review_state(row)
 
 
-def _standing(row: Row) -> Item:
+def _review_state(row: Row) -> Item:
     decision = row["decision"]
     return {
         "key": row["key"],

@@ -19,6 +19,7 @@ def matching(search: str) -> tuple[str, list[str]] | None:
         return None
     indexed = ['"' + term.replace('"', '""') + '"' for term in terms if len(term) >= _TRIGRAM]
     short = [term for term in terms if len(term) < _TRIGRAM]
-    conditions = ["texts MATCH ?"] * bool(indexed) + ["instr(folded, ?)"] * len(short)
-    values = [" ".join(indexed)] * bool(indexed) + short
+    conditions, values = ["instr(folded, ?)" for _ in short], short
+    if indexed:
+        conditions, values = ["texts MATCH ?", *conditions], [" ".join(indexed), *values]
     return f"key IN (SELECT rowid FROM texts WHERE {' AND '.join(conditions)})", values

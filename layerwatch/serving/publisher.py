@@ -13,7 +13,7 @@ from layerwatch import times
 from layerwatch.connectors.kafka.background_producer import BackgroundProducer
 from layerwatch.connectors.kafka.client import NewTopicSettings
 from layerwatch.connectors.kafka.cluster import Cluster
-from layerwatch.connectors.kafka.interface import Record
+from layerwatch.connectors.kafka.interface import ConsumerLag, Record
 from layerwatch.connectors.prometheus import serve_metrics
 from layerwatch.errors import InputError
 from layerwatch.monitor.config.section import host_and_port
@@ -24,6 +24,7 @@ from layerwatch.monitor.messages.redaction import Redactor
 from layerwatch.monitor.metrics import Metrics
 from layerwatch.monitor.profile.profile import Profile
 from layerwatch.monitor.records.baseline import Baseline
+from layerwatch.monitor.scorer.failing_texts import Judged
 from layerwatch.monitor.scorer.metrics import ScorerMetrics
 from layerwatch.monitor.scorer.outputs import RecordWriter
 from layerwatch.serving.watch import Watch, judge_together
@@ -31,6 +32,7 @@ from layerwatch.serving.watch import Watch, judge_together
 log = logging.getLogger(__name__)
 
 LOSSES = ("unread", "backlog", "failed", "kafka")
+_CAUGHT_UP = ConsumerLag(partitions=1, lags={0: 0}, expired=0)  # it numbers its texts as one partition
 _WAIT_SECONDS = 1.0
 _QUIET_SECONDS = 60.0  # between two reports of one kind of loss
 
@@ -109,7 +111,7 @@ class Publisher:
                 watches, self._waiting, self._rows = self._waiting, [], 0
             try:
                 self._publish(watches, now, time.perf_counter() - started)
-                self._producer.send([self._writer.presence(now, leaving=last)])
+                self._producer.send([self._writer.progress(_CAUGHT_UP, now, leaving=last)])
             except Exception as error:  # such as a full GPU; later calls may fare better
                 self.lose("failed", sum(len(watch.texts) for watch in watches), repr(error))
 
@@ -126,11 +128,10 @@ class Publisher:
                     Message(Record(self._id, 0, self._sequence, watch.time, b""), None, text, segment)
                 )
                 self._sequence += 1
-        records, writer = [message.record for message in messages], self._writer
+        records, judged = [message.record for message in messages], Judged(messages, verdicts, [], 0)
         with self._metrics.stage("settle"):
-            reviews = writer.reviews(messages, verdicts)
-            self._producer.send([*reviews, *writer.scores(records, messages, verdicts, 1, now)])
-        self._metrics.count(records, verdicts, (), waited)
+            self._producer.send(self._writer.outputs(records, judged, 1, now))
+        self._metrics.count(records, judged, waited)
 
 
 def _keep_to_one_thread() -> None:

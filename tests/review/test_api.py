@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 import layerwatch
 from layerwatch import InputError
 from layerwatch.monitor.watcher.windows import Window
-from layerwatch.review.overview import expected_band, note
+from layerwatch.review.history import keep_watcher_record
+from layerwatch.review.overview import expected_band
 from layerwatch.review.words import MAX_SPANS, drivers
 from tests.support.reviews import NOW, Api, fill, record
 from tests.support.streams import one_incident
@@ -237,7 +238,7 @@ def test_a_port_in_use_is_named(serve):
 def tell(store, *records, monitor="test"):
     with store.writing() as database:
         for each in records:
-            note(database, json.dumps(each).encode(), monitor, NOW)
+            keep_watcher_record(database, json.dumps(each).encode(), monitor, NOW)
 
 
 def window(minute, scored, flagged, monitor="test", **more):

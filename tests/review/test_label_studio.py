@@ -14,7 +14,7 @@ from layerwatch.errors import InputError, ServiceError
 from layerwatch.review import importing
 from layerwatch.review.decisions import decide
 from layerwatch.review.export import selected
-from layerwatch.review.importing import Fate
+from layerwatch.review.importing import TaskResult
 from layerwatch.review.queue import Selection
 from layerwatch.review.retention import expire
 from tests.support.paths import FIXTURES
@@ -168,17 +168,25 @@ def test_import_makes_a_missing_store_only_for_a_good_file(review):
 @pytest.mark.parametrize(
     ("annotations", "fate", "decision"),
     [
-        ([], Fate.UNANSWERED, (None, None)),
-        ([said("normal", cancelled=True), said(None, label="positive")], Fate.UNANSWERED, (None, None)),
+        ([], TaskResult.UNANSWERED, (None, None)),
+        ([said("normal", cancelled=True), said(None, label="positive")], TaskResult.UNANSWERED, (None, None)),
         (
             [said("normal", cancelled=True), said("out of scope", label="x")],
-            Fate.DECIDED,
+            TaskResult.DECIDED,
             ("out_of_scope", None),
         ),
-        ([said("normal"), said("normal", {"id": 2}, label="positive")], Fate.DECIDED, ("normal", "positive")),
-        ([said("normal"), said("normal", 2, label="negative")], Fate.DISPUTED, (None, None)),
-        ([said("normal"), said("out of scope", day=2)], Fate.DISPUTED, (None, None)),
-        ([said("new class", new_class=n) for n in ("A  b", "a B ")], Fate.DECIDED, ("new_class", "A b")),
+        (
+            [said("normal"), said("normal", {"id": 2}, label="positive")],
+            TaskResult.DECIDED,
+            ("normal", "positive"),
+        ),
+        ([said("normal"), said("normal", 2, label="negative")], TaskResult.DISPUTED, (None, None)),
+        ([said("normal"), said("out of scope", day=2)], TaskResult.DISPUTED, (None, None)),
+        (
+            [said("new class", new_class=n) for n in ("A  b", "a B ")],
+            TaskResult.DECIDED,
+            ("new_class", "A b"),
+        ),
     ],
 )
 def test_annotations_decide_only_if_they_agree(store, tasks, take, annotations, fate, decision):
@@ -191,7 +199,7 @@ def test_two_tasks_of_one_item_must_agree_too(store, tasks, take):
     fill(store, ["a"])
     (task,) = tasks()
     both = [annotated(task, said("normal")), annotated(task | {"id": 2}, said("out of scope"))]
-    assert take(both) == {Fate.DISPUTED: 2}
+    assert take(both) == {TaskResult.DISPUTED: 2}
 
 
 @pytest.mark.parametrize("decision", ["normal", None])
@@ -200,7 +208,7 @@ def test_a_change_since_the_export_stays_unless_forced(store, tasks, take, revie
     export = [annotated(task, said("out of scope")) for task in tasks()]
     in_console(store, decision)
     in_console(store, "out_of_scope", key=2)
-    assert take(export) == {Fate.CONFLICT: 1, Fate.SAME: 1}
+    assert take(export) == {TaskResult.CONFLICT: 1, TaskResult.SAME: 1}
     assert "(--overwrite replaces that)\n        task 1\n" in review("import", "export.json")[1]
     assert decisions(store)[0][0] == decision
     assert review("import", "export.json", "--overwrite")[0] == 0
@@ -211,18 +219,18 @@ def test_a_decision_from_before_the_export_is_replaced_but_not_another_stores(st
     fill(store, ["a"])
     in_console(store, "normal")
     export = [annotated(*tasks("--state", "all"), said("out of scope"))]
-    assert take(json.loads(json.dumps(export).replace("2027-", "2026-"))) == {Fate.CONFLICT: 1}
-    assert take(export) == {Fate.REPLACED: 1}
+    assert take(json.loads(json.dumps(export).replace("2027-", "2026-"))) == {TaskResult.CONFLICT: 1}
+    assert take(export) == {TaskResult.REPLACED: 1}
 
 
 def test_only_the_same_labeller_corrects_an_import_and_only_forwards(store, tasks, take):
     fill(store, ["a"])
     (task,) = tasks()
     first = [annotated(task, said("normal"))]
-    assert take(first) == {Fate.DECIDED: 1}
-    assert take([annotated(task, said("out of scope", user=2, day=2))]) == {Fate.CONFLICT: 1}
-    assert take([annotated(task, said("out of scope", day=2))]) == {Fate.REPLACED: 1}
-    assert take(first) == {Fate.CONFLICT: 1}
+    assert take(first) == {TaskResult.DECIDED: 1}
+    assert take([annotated(task, said("out of scope", user=2, day=2))]) == {TaskResult.CONFLICT: 1}
+    assert take([annotated(task, said("out of scope", day=2))]) == {TaskResult.REPLACED: 1}
+    assert take(first) == {TaskResult.CONFLICT: 1}
     (item,) = selected(store, Selection())
     assert (item["reviewer"], item["decided"]) == ("Label Studio user 1", "2025-01-02T00:00:00Z")
     assert expire(store, NOW + DAY, 2, 2) == 0
@@ -236,7 +244,7 @@ def test_an_item_that_has_gone_comes_back_as_it_was(store, tasks, take):
     (before,), export = selected(store, Selection()), [annotated(*tasks(), said("normal", label="x y"))]
     with store.writing() as database:
         database.execute("DELETE FROM items")  # as the budget does, which leaves its ids in `seen`
-    assert take(export) == {Fate.RESTORED: 1}
+    assert take(export) == {TaskResult.RESTORED: 1}
     (after,) = selected(store, Selection(kind="sample"))
     kept = "id text text_pair score p_value prediction layers embedding profile count first_seen last_seen"
     assert [after[name] for name in kept.split()] == [before[name] for name in kept.split()]

@@ -10,7 +10,8 @@ import pytest
 import yaml
 
 import layerwatch
-from layerwatch.monitor.records import scores as scores_topic
+from layerwatch.connectors.kafka.interface import ConsumerLag
+from layerwatch.monitor.records.scores import parse_scorer_record
 from layerwatch.monitor.scorer.outputs import RecordWriter
 from scripts.local_kafka import free_port
 from tests.support.models import NORMAL, STRANGE, load_live
@@ -126,7 +127,11 @@ def test_windows_wait_for_an_attached_scorer_until_it_leaves_or_falls_silent(say
     stays, goes = (RecordWriter(stream.settings, "first", None, name) for name in ("stays", "goes"))
 
     def windows_after(writer, seconds, leaving=False):
-        stream.ledger.observe(scores_topic.parse(writer.presence(START + 1000 * seconds, leaving).value))
+        stream.ledger.observe(
+            parse_scorer_record(
+                writer.progress(ConsumerLag(1, {0: 0}, 0), START + 1000 * seconds, leaving).value
+            )
+        )
         stream.ledger.close_windows()
         return len(stream.ledger.state.notices)
 

@@ -7,8 +7,8 @@ import urllib.request
 
 import msgspec
 
+from layerwatch.monitor.records.review import ReviewRecord
 from layerwatch.review.intake import admit
-from layerwatch.review.records import Review
 
 NOW = 1_800_000_000_000
 
@@ -42,7 +42,7 @@ def fill(store, records, now=NOW, budget=None):
             value = json.dumps(
                 record(each, number, 1000.0 - number) if isinstance(each, str) else each
             ).encode()
-            admit(database, msgspec.json.decode(value, type=Review), value, now, budget)
+            admit(database, msgspec.json.decode(value, type=ReviewRecord), value, now, budget)
 
 
 class Api:

@@ -10,8 +10,8 @@ from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.messages.decoding import Message
 from layerwatch.monitor.profile.calibration import Calibration
 from layerwatch.monitor.profile.verdict import Verdict
-from layerwatch.monitor.records import scores as scores_topic
 from layerwatch.monitor.records.baseline import Baseline
+from layerwatch.monitor.records.scores import parse_scorer_record
 from layerwatch.monitor.scorer.outputs import RecordWriter
 from layerwatch.monitor.watcher.ledger import Ledger
 
@@ -102,7 +102,7 @@ class Stream:
 
     def _feed(self, outputs):
         for output in outputs:
-            self.ledger.observe(scores_topic.parse(output.value))
+            self.ledger.observe(parse_scorer_record(output.value))
         self.ledger.close_windows()
         self.records += self.ledger.state.notices
         self.ledger.state.notices = []

@@ -21,10 +21,10 @@ _ROUNDING = 1e-6  # of a score or a confidence in a record
 
 @dataclass(frozen=True)
 class Norm:
-    """How some normal messages score."""
+    """How normal messages score: all of them, or one segment's."""
 
     scores: Tail
-    doubts: Tail | None  # of minus the confidence
+    doubts: Tail | None  # the tail of minus the confidence; None without classes
     scale: Scale
 
     @classmethod
@@ -33,10 +33,18 @@ class Norm:
         doubts = Tail.of(-calibration.confidences[rows], _ROUNDING) if has_classes else None
         return cls(Tail.of(scores, rounding), doubts, Scale.of(scores, rounding))
 
+    def key(self) -> str:
+        scores, doubts = (
+            tail and f"Tail(rows={tail.rows}, ranks={tail.ranks}, cuts={tail.cuts})"
+            for tail in (self.scores, self.doubts)
+        )
+        scale = f"Scale(low={self.scale.low}, high={self.scale.high}, usual={self.scale.usual})"
+        return f"Norm(scores={scores}, doubts={doubts}, scale={scale})"
+
 
 @dataclass(frozen=True)
 class Baseline:
-    """Each text counts once, as it does in the tests."""
+    """What the drift tests compare traffic with. A repeated text counts once, as it does in those tests."""
 
     false_flag_rate: float
     accuracy_curve: AccuracyCurve | None
@@ -67,4 +75,14 @@ class Baseline:
                 if size >= MIN_SEGMENT_ROWS
             },
             dict(classes.most_common(MAX_CLASSES)),
+        )
+
+    def key(self) -> str:
+        """All its values as text. Checkpoints hold a digest of this, so the wording must never change."""
+        curve = self.accuracy_curve
+        accuracy = curve and f"AccuracyCurve(slope={curve.slope}, intercept={curve.intercept})"
+        segments = ", ".join(f"{name!r}: {norm.key()}" for name, norm in self.segments.items())
+        return (
+            f"Baseline(false_flag_rate={self.false_flag_rate}, accuracy_curve={accuracy}, "
+            f"everything={self.everything.key()}, segments={{{segments}}}, classes={self.classes})"
         )

@@ -1,8 +1,6 @@
 """An incident's record in plain lines, for people. They quote users' text, so a receiver must escape them."""
 
-from collections.abc import Mapping
-from typing import Any
-
+from layerwatch.monitor.records.incident import IncidentRecord
 from layerwatch.text import printable
 
 _SIGNALS = {
@@ -17,18 +15,19 @@ _MOVED = {
 }
 
 
-def headline(record: Mapping[str, Any]) -> str:
+def headline(record: IncidentRecord) -> str:
     """Free of message text, so it may be logged."""
     where = record["monitor"]
     if record["scope"] == "segments":
-        where += f" ({', '.join(record['segments'][:3])}{', ...' * (len(record['segments']) > 3)})"
+        more = ", ..." if len(record["segments"]) > 3 else ""
+        where += f" ({', '.join(record['segments'][:3])}{more})"
     if record.get("state") == "resolved":
         return printable(f"Drift in {where} is over. It lasted from {record['onset']} to {record['end']}.")
     what = " and ".join(_SIGNALS[signal] for signal in record["signals"])
     return printable(f"Drift in {where} since {record['onset']}: {what}.")
 
 
-def extent(record: Mapping[str, Any]) -> str:
+def extent(record: IncidentRecord) -> str:
     """Also free of message text."""
     return (
         f"Flags went from {record['rate_before']:.1%} to {record['rate_after']:.1%} of "
@@ -36,7 +35,7 @@ def extent(record: Mapping[str, Any]) -> str:
     )
 
 
-def details(record: Mapping[str, Any], groups: int = 3) -> list[str]:
+def details(record: IncidentRecord, groups: int = 3) -> list[str]:
     lines = [extent(record)]
     lines += [
         f"Predictions of {risen['class'] or 'rare classes'} went from {risen['share_before']:.1%} "
@@ -48,6 +47,6 @@ def details(record: Mapping[str, Any], groups: int = 3) -> list[str]:
     if classes := record["classes"][:3]:
         lines.append("Flags land in " + ", ".join(f"{c['class']} ({c['share']:.0%})" for c in classes) + ".")
     for group in record["groups"][:groups]:
-        about = f" about {', '.join(group['keywords'][:3])}" * bool(group["keywords"])
+        about = f" about {', '.join(group['keywords'][:3])}" if group["keywords"] else ""
         lines.append(f'{group["size"]:,} flags{about}, such as "{group["examples"][0]}"')
     return list(map(printable, lines))

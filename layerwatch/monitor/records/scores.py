@@ -1,34 +1,32 @@
-"""The records of the scores topic, as the watcher reads them. Fields it does not use are ignored.
+"""The two records of the scores topic, which scorers write and the watcher reads."""
 
-They are checked by msgspec, which takes half of pydantic's time here.
-"""
-
+from contextlib import suppress
 from typing import Annotated, Literal, NotRequired, TypedDict
 
 from msgspec import Meta
 from msgspec.json import Decoder
-from pydantic import ValidationError
 
 from layerwatch.monitor.profile.verdict import SCHEMA
 from layerwatch.monitor.records.baseline import Baseline
+from layerwatch.monitor.records.fields import Count, Embedding, Millis, Share
 
-Millis = Annotated[int, Meta(ge=0, lt=10**14)]  # since the epoch; the bound keeps dates printable
-Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Partition = Annotated[int, Meta(ge=0, le=100_000)]
 
 
-class Entry(TypedDict):
+class ScoredMessage(TypedDict):
     offset: Count
+    item: NotRequired[int]  # its place in the input record's list of texts
     time: Millis
     score: float
+    p_value: float
     flagged: bool
     prediction: str | None
-    confidence: Annotated[float, Meta(ge=0, le=1)] | None
+    confidence: Share | None
     hash: Annotated[str, Meta(max_length=32)]
     segment: Annotated[str, Meta(max_length=64)] | None
     layers: list[Annotated[float, Meta(ge=-1e9, le=1e9)]]
-    snippet: NotRequired[str]
-    embedding: NotRequired[Annotated[list[Annotated[int, Meta(ge=-128, le=127)]], Meta(max_length=64)]]
+    snippet: NotRequired[str]  # only a flag has this and the next
+    embedding: NotRequired[Embedding]
 
 
 class Heading(TypedDict):
@@ -37,10 +35,12 @@ class Heading(TypedDict):
     sent: Millis
     topic: str
     partitions: Partition
-    producer: NotRequired[Annotated[str, Meta(max_length=64)]]
+    producer: NotRequired[Annotated[str, Meta(max_length=64)]]  # the name of an attached scorer
 
 
 class ScoresRecord(Heading):
+    """The verdicts on the offsets `first` to `last` of one input partition."""
+
     type: Literal["scores"]
     partition: Partition
     first: Count
@@ -49,41 +49,37 @@ class ScoresRecord(Heading):
     newest_timestamp: Count
     profile: str
     baseline: NotRequired[Baseline]
-    messages: list[Entry]
+    messages: list[ScoredMessage]
 
 
 class ProgressRecord(Heading):
+    """Says that a scorer is alive, and which of its partitions have nothing left to read."""
+
     type: Literal["progress"]
     idle: list[Partition]
     busy: list[Partition]
     leaving: NotRequired[bool]
 
 
-class _Kind(TypedDict):
+class _AnySchema(TypedDict):
     schema: int
     type: Literal["scores", "progress"]
 
 
-class NewerSchema(ValueError):
-    """A scorer's record, of a schema that this release does not know."""
+class NewerSchema(Exception):
+    """A scorer wrote the record, in a schema that this release does not know."""
 
 
-_SCORES, _PROGRESS, _KIND = Decoder(ScoresRecord), Decoder(ProgressRecord), Decoder(_Kind)
+_SCORES, _PROGRESS, _ANY_SCHEMA = Decoder(ScoresRecord), Decoder(ProgressRecord), Decoder(_AnySchema)
+_MALFORMED = (ValueError, RecursionError)
 
 
-def parse(value: bytes) -> ScoresRecord | ProgressRecord:
-    """Raises NewerSchema, or pydantic's ValidationError for anything else. Both are ValueErrors."""
-    try:
-        try:
-            return _SCORES.decode(value)
-        except ValueError:
-            if _KIND.decode(value)["schema"] != SCHEMA:
-                raise NewerSchema from None
-            return _PROGRESS.decode(value)
-    except NewerSchema:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise ValidationError.from_exception_data(
-            "scores record",
-            [{"type": "value_error", "input": None, "ctx": {"error": ValueError(str(error))}}],
-        ) from None
+def parse_scorer_record(value: bytes) -> ScoresRecord | ProgressRecord | None:
+    """Returns None for a value that no scorer wrote. May raise NewerSchema."""
+    with suppress(*_MALFORMED):
+        return _SCORES.decode(value)
+    with suppress(*_MALFORMED):
+        if _ANY_SCHEMA.decode(value)["schema"] != SCHEMA:
+            raise NewerSchema
+        return _PROGRESS.decode(value)
+    return None

@@ -1,9 +1,8 @@
-"""The scorer: poll, decode, score, settle."""
+"""The scorer's loop: poll, decode, encode, judge, settle."""
 
 import gc
 import logging
 import time
-from collections.abc import Sequence
 from threading import Event
 
 from layerwatch.connectors.kafka.interface import PollLimits, Record, TransactionAborted, Transport
@@ -22,18 +21,23 @@ from layerwatch.monitor.scorer.failing_texts import FailingTexts
 from layerwatch.monitor.scorer.metrics import ScorerMetrics
 from layerwatch.monitor.scorer.outputs import RecordWriter
 from layerwatch.monitor.scorer.profile_swaps import ProfileSource
+from layerwatch.monitor.scorer.totals import Totals
 from layerwatch.text import Text
 from layerwatch.times import now
 
 log = logging.getLogger(__name__)
 
-_MARK_SECONDS = 1.0
+_PROGRESS_SECONDS = 1.0
 _RETRY_SECONDS = 1.0
-_SUMMARY_SECONDS = 60.0
-_DEAD_RUN = 20  # this many dead letters in a row point at the config, not at the messages
+
+
+class _Stopped(Exception):
+    """The batch in hand could not be finished before the stop, and stays uncommitted."""
 
 
 class Scorer:
+    """Keeps no state between batches. With a `source`, it swaps the profile when that has a new one."""
+
     def __init__(
         self,
         settings: Settings,
@@ -43,64 +47,97 @@ class Scorer:
         health: Health,
         source: ProfileSource | None = None,
     ) -> None:
-        """With a `source`, it swaps the profile between batches."""
-        # On a CPU a batch is a few seconds of work, and at most about 70,000 tokens.
-        messages, size = (2048, 8 * 2**20) if profile.encoder.device.type == "cuda" else (256, 256 * 2**10)
-        batch = settings.batch
-        self._batching = PollLimits(
-            batch.max_messages or messages, batch.max_bytes or size, batch.max_wait_ms / 1000
-        )
-        self._settings = settings
-        self._transport = transport
-        self._health = health
-        self._source = source
-        self._decode = Decoder(settings.message, settings.redact)
+        self._settings, self._transport, self._health, self._source = settings, transport, health, source
+        self._limits = _poll_limits(settings, profile)
+        self._decoder = Decoder(settings.message, settings.redact)
         self._metrics = ScorerMetrics(metrics, *_identity(profile))
+        self._expects_pairs = False
         self._use(profile)
-        self._held: list[Record] = []  # a batch that waits for the schema registry
-        self._partitions = 0
-        self._next_mark = 0.0
-        self._dead_run = 0
-        self._last_reason = ""
-        self.idleness = Idleness()
-        self.scored = self.flagged = self.dead = 0
-        self.all_dead: str | None = None  # why, while nothing but dead letters arrives
+        self._last_partitions = 0
+        self._next_progress = 0.0
+        self.idleness, self.totals = Idleness(), Totals()
 
     def run(self, stop: Event) -> None:
         """Work until `stop` is set. The batch in hand is finished and committed first."""
-        next_summary = time.monotonic() + _SUMMARY_SECONDS
         while not stop.is_set():
-            self.step()
-            if time.monotonic() > next_summary:
-                next_summary = time.monotonic() + _SUMMARY_SECONDS
-                self._log_totals()
-        self._log_totals()
-        if self.dead and not self.scored:
-            log.error("Every message was a dead letter, the latest because %s.", self._last_reason)
+            if self._source is not None and self._source.due():
+                self._swap_profile(self._source)
+            try:
+                self._score_batch(stop)
+                self._report_progress()
+            except TransactionAborted:  # the transport will poll the same records again
+                self._writer.repeat_baseline()
+            except _Stopped:
+                break
+            self._health.beat("scorer")
+            self.totals.log()
+        self.totals.log(final=True)
 
-    def step(self) -> None:
-        if self._source is not None and not self._held and self._source.due():
-            self._swap(self._source)
+    def _score_batch(self, stop: Event) -> None:
         started = time.perf_counter()
-        try:
-            if records := self._held or self._transport.poll(self._batching):
-                self.idleness.working()
-                self._score(records, waited=time.perf_counter() - started)
-            if not self._held:  # a mark would call their partitions idle
-                self._mark_progress()
-        except TransactionAborted:
-            self._writer.repeat_baseline()
-        self._health.beat("scorer")
+        if not (records := self._transport.poll(self._limits)):
+            return
+        waited = time.perf_counter() - started
+        self.idleness.working()
+        messages, rejects = self._decode(records, stop)
+        judged = self._judge_messages(messages, rejects)
+        with self._metrics.stage("settle"):
+            self._transport.settle(records, self._writer.outputs(records, judged, self._partitions(), now()))
+        self._metrics.count(records, judged, waited)
+        self.totals.add(judged)
+        self._health.report("messages", self.totals.only_dead_letters)
+
+    def _run_model(self, texts: list[Text]) -> list[Verdict]:
+        """A chunk at a time, since records that hold lists can bring far more texts than records."""
+        stage, encoder, verdicts = self._metrics.stage, self._profile.encoder, []
+        if self._expects_pairs and any(isinstance(text, str) for text in texts):
+            self._expects_pairs = False  # say it once
+            log.warning("The profile was fitted on pairs, but a message has none. Check message.text_pair.")
+        for start in range(0, len(texts), encoder.chunk):
+            with stage("encode"):
+                features = encoder.encode(texts[start : start + encoder.chunk])
+            with stage("score"):
+                verdicts += self._profile.judge(features)
+        return verdicts
+
+    def _decode(self, records: list[Record], stop: Event) -> tuple[list[Message], list[Reject]]:
+        """Waits for as long as the schema registry fails."""
+        while True:
+            try:
+                with self._metrics.stage("decode"):
+                    decoded = self._decoder(records)
+            except ServiceError as error:
+                self._health.report("registry", str(error).rstrip("."))
+                self._health.beat("scorer")
+                if stop.wait(_RETRY_SECONDS):
+                    raise _Stopped from None
+            else:
+                self._health.report("registry", None)
+                return decoded
+
+    def _partitions(self) -> int:
+        """The number that the input topic had when Kafka last said."""
+        if (lag := self._transport.consumer_lag()) is not None:
+            self._last_partitions = lag.partitions
+        return self._last_partitions
+
+    def _report_progress(self) -> None:
+        lag = self._transport.consumer_lag()
+        self.idleness.resting(lag)
+        if lag is not None and time.monotonic() >= self._next_progress:
+            self._next_progress = time.monotonic() + _PROGRESS_SECONDS
+            self._metrics.show_lag("scorer", lag)
+            self._transport.settle([], [self._writer.progress(lag, now())])
 
     def _use(self, profile: Profile) -> None:
         settings, self._profile = self._settings, profile
-        cache = VerdictCache(self._judge, settings.cache.max_texts)
-        self._isolate = FailingTexts(cache, profile.probe, Redactor(settings.redact))
+        cache = VerdictCache(self._run_model, settings.cache.max_texts)
+        self._judge_messages = FailingTexts(cache, profile.probe, Redactor(settings.redact))
         baseline = Baseline.of(profile.calibration, profile.encoder.labels)
         self._writer = RecordWriter(settings, profile.id, baseline)
         self._expects_pairs = profile.fit.expects_pairs
 
-    def _swap(self, source: ProfileSource) -> None:
+    def _swap_profile(self, source: ProfileSource) -> None:
         """In this thread and with no batch in hand: a GPU cannot record its graphs beside other work."""
         try:
             profile = source.load()
@@ -117,74 +154,12 @@ class Scorer:
             self._metrics.swaps["swapped"].inc()
         gc.collect()  # a model's weights hang on reference cycles
 
-    def _score(self, records: list[Record], waited: float) -> None:
-        stage, writer = self._metrics.stage, self._writer
-        if (decoded := self._decoded(records)) is None:
-            return
-        messages, verdicts, rejects, cached = self._isolate(*decoded)
-        with stage("settle"):
-            reviews = writer.reviews(messages, verdicts)
-            scores = writer.scores(records, messages, verdicts, self._partition_count(), now())
-            self._transport.settle(records, [*reviews, *map(writer.dead_letter, rejects), *scores])
-        self._metrics.count(records, verdicts, rejects, waited)
-        self._metrics.cached.inc(cached)
-        self.scored += len(verdicts)
-        self.flagged += sum(verdict.flagged for verdict in verdicts)
-        self.dead += len(rejects)
-        self._notice_dead_run(messages, rejects)
 
-    def _decoded(self, records: list[Record]) -> tuple[list[Message], list[Reject]] | None:
-        """None if the schema registry fails. The records are then held for the next step."""
-        try:
-            with self._metrics.stage("decode"):
-                decoded = self._decode(records)
-        except ServiceError as error:
-            self._held = records
-            self._health.report("registry", str(error).rstrip("."))
-            time.sleep(_RETRY_SECONDS)
-            return None
-        self._held = []
-        self._health.report("registry", None)
-        return decoded
-
-    def _judge(self, texts: list[Text]) -> list[Verdict]:
-        """A chunk at a time, since records that hold lists can bring far more texts than records."""
-        stage, encoder, verdicts = self._metrics.stage, self._profile.encoder, []
-        if self._expects_pairs and any(isinstance(text, str) for text in texts):
-            self._expects_pairs = False  # say it once
-            log.warning("The profile was fitted on pairs, but a message has none. Check message.text_pair.")
-        for start in range(0, len(texts), encoder.chunk):
-            with stage("encode"):
-                features = encoder.encode(texts[start : start + encoder.chunk])
-            with stage("score"):
-                verdicts += self._profile.judge(features)
-        return verdicts
-
-    def _partition_count(self) -> int:
-        if (lag := self._transport.consumer_lag()) is not None:
-            self._partitions = lag.partitions
-        return self._partitions
-
-    def _mark_progress(self) -> None:
-        lag = self._transport.consumer_lag()
-        self.idleness.resting(lag)
-        if lag is not None and time.monotonic() >= self._next_mark:
-            self._next_mark = time.monotonic() + _MARK_SECONDS
-            self._metrics.show_lag("scorer", lag)
-            self._transport.settle([], [self._writer.progress(lag, now())])
-
-    def _notice_dead_run(self, messages: Sequence[Message], rejects: Sequence[Reject]) -> None:
-        self._dead_run = 0 if messages else self._dead_run + len(rejects)
-        self._last_reason = rejects[-1].reason if rejects else self._last_reason
-        if self._dead_run < _DEAD_RUN:
-            self.all_dead = None
-        elif self.all_dead is None:
-            self.all_dead = f"every message is a dead letter, the latest because {self._last_reason}"
-            log.error("Check `message` in the config: %s.", self.all_dead)
-        self._health.report("messages", self.all_dead)
-
-    def _log_totals(self) -> None:
-        log.info("So far: %d scored, %d flagged, %d dead letters.", self.scored, self.flagged, self.dead)
+def _poll_limits(settings: Settings, profile: Profile) -> PollLimits:
+    # On a CPU a batch is a few seconds of work, and at most about 70,000 tokens.
+    messages, size = (2048, 8 * 2**20) if profile.encoder.device.type == "cuda" else (256, 256 * 2**10)
+    batch = settings.batch
+    return PollLimits(batch.max_messages or messages, batch.max_bytes or size, batch.max_wait_ms / 1000)
 
 
 def _identity(profile: Profile) -> tuple[str, str, float]:

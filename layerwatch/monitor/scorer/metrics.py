@@ -6,10 +6,9 @@ from contextlib import AbstractContextManager
 from prometheus_client import Counter, Gauge, Histogram
 
 from layerwatch.connectors.kafka.interface import Record
-from layerwatch.monitor.messages.decoding import Reject
 from layerwatch.monitor.messages.undecodable import CAUSES
 from layerwatch.monitor.metrics import Metrics
-from layerwatch.monitor.profile.verdict import Verdict
+from layerwatch.monitor.scorer.failing_texts import Judged
 
 STAGES = ("poll", "decode", "encode", "score", "settle")
 _P_VALUES = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
@@ -24,7 +23,7 @@ class ScorerMetrics:
         self._scored = single(Counter, "messages_scored", "Texts scored")
         self._flagged = single(Counter, "messages_flagged", "Texts flagged as out of distribution")
         self._dead = single(Counter, "messages_dead_lettered", "Records sent to the dead-letter topic")
-        self.cached = single(Counter, "messages_cached", "Texts whose verdict came from the cache")
+        self._cached = single(Counter, "messages_cached", "Texts whose verdict came from the cache")
         self._skipped = single(Counter, "messages_skipped", "Tombstones skipped")
         self._p_value = single(Histogram, "p_value", "P-values; uniform on normal traffic", buckets=_P_VALUES)
         self._batch = single(Histogram, "batch_messages", "Records in a batch", buckets=_BATCH_SIZES)
@@ -50,9 +49,10 @@ class ScorerMetrics:
         timer: AbstractContextManager[object] = self._stages[name].time()
         return timer
 
-    def count(
-        self, records: Sequence[Record], verdicts: Sequence[Verdict], rejects: Sequence[Reject], waited: float
-    ) -> None:
+    def count(self, records: Sequence[Record], judged: Judged, waited: float) -> None:
+        """Call it once the batch is settled. `waited` is the time spent in polling for it, in seconds."""
+        verdicts, rejects = judged.verdicts, judged.rejects
+        self._cached.inc(judged.cached)
         self._stages["poll"].observe(waited)
         self._batch.observe(len(records))
         self._scored.inc(len(verdicts))

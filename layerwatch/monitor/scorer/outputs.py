@@ -1,13 +1,13 @@
-"""The JSON records that a scorer writes. docs/records.md describes their fields."""
+"""Makes the records that a scorer writes: redacted, and small enough for their topics."""
 
 import base64
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Literal
 
-import orjson
+import msgspec
 
 from layerwatch.connectors.kafka.interface import ConsumerLag, Output, Record
 from layerwatch.monitor.config.settings import Settings
@@ -16,13 +16,18 @@ from layerwatch.monitor.messages.copied_fields import CopiedFields
 from layerwatch.monitor.messages.decoding import Message, Reject
 from layerwatch.monitor.messages.json_values import FRAME_BYTES
 from layerwatch.monitor.messages.redaction import Redactor
-from layerwatch.monitor.profile.verdict import SCHEMA, Verdict
+from layerwatch.monitor.profile.verdict import Verdict
 from layerwatch.monitor.records.baseline import Baseline
+from layerwatch.monitor.records.dead_letter import DeadLetterRecord
+from layerwatch.monitor.records.review import ReferenceText, ReviewRecord, Source
+from layerwatch.monitor.records.scores import ProgressRecord, ScoredMessage, ScoresRecord
+from layerwatch.monitor.scorer.failing_texts import Judged
 from layerwatch.text import clean, digest, joined, parts
 
 _SNIPPET_CHARS = 160
 _REASON_CHARS = 4_000
-# These two arrive cut: a profile keeps 300 characters of a reference text, and a segment has 64.
+# These two are already cut, perhaps in the middle of personal data, so redaction also drops a margin.
+# A profile keeps 300 characters of a reference text, and a segment has 64.
 _NEIGHBOUR_CHARS, _NEIGHBOUR_MARGIN = 300, 64  # the longest name before an @
 _SEGMENT_CHARS, _SEGMENT_MARGIN = 64, 32  # longer than a card or phone number
 _BASELINE_MS = 60_000  # it is repeated, for a watcher that starts where retention has cut the topic
@@ -31,6 +36,8 @@ _CLOCK_SKEW_MS = 5_000  # a timestamp further ahead than this is wrong, and beco
 
 
 class RecordWriter:
+    """Writes the records of one profile's verdicts."""
+
     def __init__(
         self,
         settings: Settings,
@@ -42,6 +49,7 @@ class RecordWriter:
         self._producer = producer
         self._name = settings.name
         self._topics = settings.kafka.topics
+        self._input = producer or self._topics.input
         self._max_bytes = settings.kafka.max_record_bytes
         self._sample_rate = settings.review.sample_rate
         self._profile_id = profile_id
@@ -55,62 +63,72 @@ class RecordWriter:
             self._baseline = replace(baseline, segments=kept)
         self._baseline_sent: int | None = None
 
+    def outputs(self, records: Sequence[Record], judged: Judged, partitions: int, now: int) -> list[Output]:
+        """All that a batch of input records leads to. `partitions` is the number that their topic has."""
+        return [
+            *self.reviews(judged.messages, judged.verdicts),
+            *map(self.dead_letter, judged.rejects),
+            *self.scores(records, judged.messages, judged.verdicts, partitions, now),
+        ]
+
     def reviews(self, messages: Sequence[Message], verdicts: Sequence[Verdict]) -> list[Output]:
         """Of the flags, and of the random sample."""
         pairs = zip(messages, verdicts, strict=True)
         return [self.review(m, verdict) for m, verdict in pairs if verdict.flagged or self._is_sampled(m)]
 
     def review(self, message: Message, verdict: Verdict) -> Output:
-        key = _message_id(message)
         text, pair = parts(message.text)
-        segment, explanation, passed = message.segment, verdict.explanation(), self._copied_fields(message)
-        if self._redactor:
-            text, pair, segment = self._redact(text), pair and self._redact(pair), self._segment(segment)
-            for neighbour in explanation["neighbours"]:
-                neighbour["text"] = self._redacted(neighbour["text"], _NEIGHBOUR_CHARS, _NEIGHBOUR_MARGIN)
-
-        def record(limit: int) -> dict[str, Any]:
-            return {
-                "schema": SCHEMA,
-                "id": key,
-                "monitor": self._name,
-                **verdict.fields(),
-                "text": text[:limit],
-                "text_pair": pair and pair[:limit],
-                "truncated": limit < length,
-                "segment": segment,
-                **passed,
-                "source": _source(message.record),
-                "profile": self._profile_id,
-                **explanation,
-                "embedding": verdict.embedding,
-                "sampled": not verdict.flagged,
-            }
-
+        text, pair = self._redact(text), pair and self._redact(pair)
         length = max(len(text), len(pair or ""))
-        return Output(self._topics.review, key, self._cut_to_fit(record, length))
+        whole = ReviewRecord(
+            id=_message_id(message),
+            monitor=self._name,
+            **verdict.fields(),
+            text=text,
+            segment=self._segment(message.segment),
+            **self._copied_fields(message),
+            source=_source(message.record),
+            profile=self._profile_id,
+            layers=verdict.layers,
+            neighbours=[
+                ReferenceText(
+                    text=self._redacted(near.text, _NEIGHBOUR_CHARS, _NEIGHBOUR_MARGIN),
+                    label=near.label,
+                    similarity=near.similarity,
+                )
+                for near in verdict.neighbours
+            ],
+            embedding=list(verdict.embedding),
+            sampled=not verdict.flagged,
+        )
+
+        def cut(limit: int) -> ReviewRecord:
+            return msgspec.structs.replace(
+                whole, text=text[:limit], text_pair=pair and pair[:limit], truncated=limit < length
+            )
+
+        return Output(self._topics.review, whole.id, self._cut_to_fit(cut, length))
 
     def dead_letter(self, reject: Reject) -> Output:
         key, value = _id(reject.record), reject.record.value or b""
         payload, encoding, is_cut = self._payload(value)
         reason = clean(self._redactor.head(reject.reason, _REASON_CHARS))
 
-        def record(limit: int) -> dict[str, Any]:
-            whole = limit >= len(payload)
-            return {
-                "schema": SCHEMA,
-                "id": key,
-                "monitor": self._name,
-                "cause": reject.cause,
-                "reason": reason,
-                "source": _source(reject.record),
-                "payload": payload if whole else payload[: limit - limit % 4],  # base64 decodes in fours
-                "payload_encoding": encoding,
-                "payload_bytes": len(value),
-                "truncated": is_cut or not whole,
-            }
+        def cut(limit: int) -> DeadLetterRecord:
+            is_whole = limit >= len(payload)
+            return DeadLetterRecord(
+                id=key,
+                monitor=self._name,
+                cause=reject.cause,
+                reason=reason,
+                source=_source(reject.record),
+                payload=payload if is_whole else payload[: limit - limit % 4],  # base64 decodes in fours
+                payload_encoding=encoding,
+                payload_bytes=len(value),
+                truncated=is_cut or not is_whole,
+            )
 
-        return Output(self._topics.dead_letter, key, self._cut_to_fit(record, len(payload)))
+        return Output(self._topics.dead_letter, key, self._cut_to_fit(cut, len(payload)))
 
     def scores(
         self,
@@ -124,12 +142,9 @@ class RecordWriter:
         ranges: dict[int, list[Record]] = defaultdict(list)
         for record in records:
             ranges[record.partition].append(record)
-        entries: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        entries: dict[int, list[ScoredMessage]] = defaultdict(list)
         for message, verdict in zip(messages, verdicts, strict=True):
-            entry = _entry(message, verdict, now)
-            if self._redactor:
-                self._redact_entry(entry, message)
-            entries[message.record.partition].append(entry)
+            entries[message.record.partition].append(self._scored(message, verdict, now))
         for partition, run in ranges.items():
             yield from self._scores(run, entries[partition], partitions, now)
 
@@ -137,57 +152,78 @@ class RecordWriter:
         """For when the last scores may not have reached the watcher."""
         self._baseline_sent = None
 
-    def progress(self, lag: ConsumerLag, now: int) -> Output:
-        """Says that this scorer is alive, and which of its partitions have nothing left to read."""
-        mark = {
-            **self._heading("progress", lag.partitions, now),
+    def progress(self, lag: ConsumerLag, now: int, leaving: bool | None = None) -> Output:
+        """Only an attached scorer says whether it is `leaving`."""
+        record: ProgressRecord = {
+            "schema": 1,
+            "type": "progress",
+            "monitor": self._name,
+            "sent": now,
+            "topic": self._input,
+            "partitions": lag.partitions,
             "idle": sorted(partition for partition, unread in lag.lags.items() if unread == 0),
             "busy": sorted(partition for partition, unread in lag.lags.items() if unread != 0),
         }
-        return Output(self._topics.scores, self._name, orjson.dumps(mark), partition=0)
-
-    def presence(self, now: int, leaving: bool) -> Output:
-        """An attached scorer's progress mark: it has sent all that it was given before `now`."""
-        mark = {**self._heading("progress", 1, now), "idle": [0], "busy": [], "leaving": leaving}
-        return Output(self._topics.scores, self._name, orjson.dumps(mark), partition=0)
+        if leaving is not None:
+            record["leaving"] = leaving
+        return self._for_watcher(record)
 
     def _scores(
-        self, run: list[Record], entries: list[dict[str, Any]], partitions: int, now: int
+        self, run: list[Record], entries: list[ScoredMessage], partitions: int, now: int
     ) -> Iterator[Output]:
-        due = self._baseline_sent is None or abs(now - self._baseline_sent) >= _BASELINE_MS
-        value = orjson.dumps(
-            {
-                **self._heading("scores", partitions, now),
-                "partition": run[0].partition,
-                "first": run[0].offset,
-                "last": run[-1].offset,
-                "first_timestamp": _plausible(run[0], now),
-                "newest_timestamp": max(_plausible(record, now) for record in run),
-                "profile": self._profile_id,
-                **({"baseline": self._baseline} if due and self._baseline else {}),
-                "messages": entries,
-            }
-        )
-        if len(value) <= self._max_bytes or len(run) == 1:
-            if due:
+        record: ScoresRecord = {
+            "schema": 1,
+            "type": "scores",
+            "monitor": self._name,
+            "sent": now,
+            "topic": self._input,
+            "partitions": partitions,
+            "partition": run[0].partition,
+            "first": run[0].offset,
+            "last": run[-1].offset,
+            "first_timestamp": _plausible_timestamp(run[0], now),
+            "newest_timestamp": max(_plausible_timestamp(each, now) for each in run),
+            "profile": self._profile_id,
+            "messages": entries,
+        }
+        if self._baseline and (self._baseline_sent is None or abs(now - self._baseline_sent) >= _BASELINE_MS):
+            record["baseline"] = self._baseline
+        if len((output := self._for_watcher(record)).value) <= self._max_bytes or len(run) == 1:
+            if "baseline" in record:
                 self._baseline_sent = now
-            yield Output(self._topics.scores, self._name, value, partition=0)
+            yield output
             return
         half = len(run) // 2
         cut = sum(entry["offset"] < run[half].offset for entry in entries)
         yield from self._scores(run[:half], entries[:cut], partitions, now)
         yield from self._scores(run[half:], entries[cut:], partitions, now)
 
-    def _heading(self, kind: str, partitions: int, now: int) -> dict[str, Any]:
-        return {
-            "schema": SCHEMA,
-            "type": kind,
-            "monitor": self._name,
-            "sent": now,
-            "topic": self._producer or self._topics.input,
-            "partitions": partitions,
-            **({"producer": self._producer} if self._producer else {}),
+    def _for_watcher(self, record: ScoresRecord | ProgressRecord) -> Output:
+        if self._producer:
+            record["producer"] = self._producer
+        return Output(self._topics.scores, self._name, msgspec.json.encode(record), partition=0)
+
+    def _scored(self, message: Message, verdict: Verdict, now: int) -> ScoredMessage:
+        stamp = message.record.timestamp
+        scored: ScoredMessage = {
+            "score": verdict.score,
+            "p_value": verdict.p_value,
+            "flagged": verdict.flagged,
+            "prediction": verdict.prediction,
+            "confidence": verdict.confidence,
+            "offset": message.record.offset,
+            "time": now if stamp is None or stamp > now + _CLOCK_SKEW_MS else stamp,
+            "hash": digest(message.text).hex(),
+            "segment": self._segment(message.segment),
+            "layers": verdict.layers,
         }
+        if message.item is not None:
+            scored["item"] = message.item
+        if verdict.flagged:
+            text, pair = (self._redactor.head(part or "", _SNIPPET_CHARS) for part in parts(message.text))
+            scored["snippet"] = joined((text, pair) if pair else text)[:_SNIPPET_CHARS]
+            scored["embedding"] = list(verdict.embedding)
+        return scored
 
     def _is_sampled(self, message: Message) -> bool:
         """By its id, so that a redelivery is chosen again."""
@@ -195,19 +231,13 @@ class RecordWriter:
             return False
         return int.from_bytes(digest(_message_id(message))) < self._sample_rate * 2**64
 
-    def _redact_entry(self, entry: dict[str, Any], message: Message) -> None:
-        entry["segment"] = self._segment(message.segment)
-        if "snippet" in entry:
-            text, pair = (self._redactor.head(part or "", _SNIPPET_CHARS) for part in parts(message.text))
-            entry["snippet"] = joined((text, pair) if pair else text)[:_SNIPPET_CHARS]
-
     def _redacted_segment(self, name: str | None) -> str | None:
         return name and self._redacted(name, _SEGMENT_CHARS, _SEGMENT_MARGIN)[:_SEGMENT_CHARS]
 
     def _redacted(self, text: str, cut_at: int, margin: int) -> str:
         return self._redactor(text) if len(text) < cut_at else self._redactor.redact_truncated(text, margin)
 
-    def _payload(self, value: bytes) -> tuple[str, str, bool]:
+    def _payload(self, value: bytes) -> tuple[str, Literal["utf-8", "base64"], bool]:
         """The payload, its encoding, and whether some of it is missing already."""
         if not self._redactor:
             try:
@@ -220,10 +250,10 @@ class RecordWriter:
             return "", "base64", True
         return self._redactor.head(text, self._max_bytes), "utf-8", len(text) > self._max_bytes
 
-    def _cut_to_fit(self, record: Callable[[int], dict[str, Any]], length: int) -> bytes:
-        """`record(limit)` cuts its long fields, of which the longest has `length` characters."""
+    def _cut_to_fit(self, cut: Callable[[int], msgspec.Struct], length: int) -> bytes:
+        """`cut(limit)` gives the record with its long fields cut. The longest has `length` characters."""
         limit = min(length, self._max_bytes)
-        while len(value := orjson.dumps(record(limit))) > self._max_bytes and limit:
+        while len(value := msgspec.json.encode(cut(limit))) > self._max_bytes and limit:
             limit = limit * 3 // 4
         return value
 
@@ -236,26 +266,10 @@ def _message_id(message: Message) -> str:
     return _id(message.record) + ("" if message.item is None else f"/{message.item}")
 
 
-def _source(record: Record) -> dict[str, Any]:
-    return {key: getattr(record, key) for key in ("topic", "partition", "offset", "timestamp")}
+def _source(record: Record) -> Source:
+    return Source(record.topic, record.partition, record.offset, record.timestamp)
 
 
-def _plausible(record: Record, now: int) -> int:
+def _plausible_timestamp(record: Record, now: int) -> int:
     """Unlike its event time, this is the same when a record is redelivered. 0 if missing or absurd."""
     return record.timestamp if record.timestamp and record.timestamp < now + _DAY_MS else 0
-
-
-def _entry(message: Message, verdict: Verdict, now: int) -> dict[str, Any]:
-    stamp = message.record.timestamp
-    entry = verdict.fields()
-    entry["offset"] = message.record.offset
-    entry["time"] = now if stamp is None or stamp > now + _CLOCK_SKEW_MS else stamp
-    entry["hash"] = digest(message.text).hex()
-    entry["segment"] = message.segment
-    entry["layers"] = verdict.layers
-    if message.item is not None:
-        entry["item"] = message.item
-    if verdict.flagged:
-        entry["snippet"] = joined(message.text)[:_SNIPPET_CHARS]
-        entry["embedding"] = verdict.embedding
-    return entry

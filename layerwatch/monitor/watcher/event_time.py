@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 
 
 @dataclass
-class Source:
-    heard: int  # on the clock's `elapsed`
+class SourceTime:
+    """How far one partition or attached scorer has come."""
+
+    heard: int  # the clock's `elapsed` at its latest record
     reached: int | None = None  # event time
 
 
@@ -16,17 +18,17 @@ class EventClock:
     """
 
     topic: str = ""
-    sources: dict[int, Source] = field(default_factory=dict)
+    sources: dict[int, SourceTime] = field(default_factory=dict)
     latest: int = 0  # when the newest record was sent
     elapsed: int = 0  # time during which some scorer was talking
-    producers: dict[str, Source] = field(default_factory=dict)  # attached scorers, which come and go
+    producers: dict[str, SourceTime] = field(default_factory=dict)  # attached scorers, which come and go
 
     def tick(self, sent: int, topic: str, partitions: int, stall: int) -> None:
         """Note a scorer's record. A partition not yet heard from holds time back like any other."""
         self.pass_time(sent, stall)
         if (topic, partitions) != (self.topic, len(self.sources)):
             known = self.sources if topic == self.topic else {}
-            self.sources = {p: known.get(p) or Source(self.elapsed) for p in range(partitions)}
+            self.sources = {p: known.get(p) or SourceTime(self.elapsed) for p in range(partitions)}
             self.topic = topic
 
     def pass_time(self, sent: int, stall: int) -> None:
@@ -40,12 +42,12 @@ class EventClock:
             # When all scorers pause together, the first one back must not find the rest stalled.
             self.elapsed += min(step, stall // 4)
 
-    def hear(self, partition: int | str, reached: int | None) -> None:
+    def advance(self, partition: int | str, reached: int | None) -> None:
         """From a partition, or from a producer by its name."""
         if isinstance(partition, str):
-            source = self.producers.setdefault(partition, Source(self.elapsed))
+            source = self.producers.setdefault(partition, SourceTime(self.elapsed))
         else:
-            source = self.sources.setdefault(partition, Source(self.elapsed))
+            source = self.sources.setdefault(partition, SourceTime(self.elapsed))
         source.heard = self.elapsed
         if reached is not None:
             source.reached = max(source.reached or 0, reached)
@@ -61,5 +63,5 @@ class EventClock:
         live = (source for source in self._all() if self.elapsed - source.heard <= stall)
         return min((source.reached or 0 for source in live), default=0)
 
-    def _all(self) -> list[Source]:
+    def _all(self) -> list[SourceTime]:
         return [*self.sources.values(), *self.producers.values()]

@@ -4,13 +4,14 @@ import gzip
 import logging
 import zlib
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import orjson
-from pydantic import TypeAdapter
+import msgspec
 
 from layerwatch.monitor.config.settings import DriftSettings, WindowSettings
-from layerwatch.monitor.records.scores import Entry, ProgressRecord, ScoresRecord
+from layerwatch.monitor.records.incident import IncidentRecord
+from layerwatch.monitor.records.scores import ProgressRecord, ScoredMessage, ScoresRecord
+from layerwatch.monitor.records.window import WindowRecord
 from layerwatch.monitor.watcher.drift.repeats import Repeats
 from layerwatch.monitor.watcher.drift.tracker import Drift, DriftState
 from layerwatch.monitor.watcher.event_time import EventClock
@@ -24,29 +25,37 @@ log = logging.getLogger(__name__)
 FORMAT = 2
 _READABLE = (1, 2)  # format 2 only added fields, and each has a default
 
+if TYPE_CHECKING:
+    Notice: TypeAlias = WindowRecord | IncidentRecord
+else:  # msgspec cannot decode a union of two TypedDicts
+    Notice = dict[str, Any]
+
 
 @dataclass
-class Seen:
+class SeenOffsets:
+    """The offsets of one input partition that have been counted."""
+
     offsets: Ranges = field(default_factory=Ranges)
     newest: int = 0  # the highest Kafka timestamp among them
 
 
 @dataclass
 class State:
+    """What a checkpoint holds."""
+
     offset: int | None = None  # the next one of the scores topic
-    seen: dict[str, Seen] = field(default_factory=dict)  # by "topic/partition" of the input
+    seen: dict[str, SeenOffsets] = field(default_factory=dict)  # by "topic/partition" of the input
     clock: EventClock = field(default_factory=EventClock)
     windows: Windows = field(default_factory=Windows)
-    newest_window: dict[str, Any] | None = None  # closed
-    notices: list[dict[str, Any]] = field(default_factory=list)  # records not yet confirmed by Kafka
+    newest_window: WindowRecord | None = None  # closed
+    notices: list[Notice] = field(default_factory=list)  # records not yet confirmed by Kafka
     drift: DriftState = field(default_factory=DriftState)
     outbox: list[Letter] = field(default_factory=list)
 
 
-_STATE = TypeAdapter(State)
-
-
 class Ledger:
+    """Counts each verdict once. The windows and incidents that result wait in `state.notices`."""
+
     def __init__(
         self,
         monitor: str,
@@ -56,7 +65,7 @@ class Ledger:
     ) -> None:
         """Raises ValueError for a checkpoint that is damaged or of another format."""
         self._monitor = monitor
-        self._has_shed = False
+        self._has_warned = False
         self._length = settings.seconds * 1000
         self._grace = round(settings.grace_seconds * 1000)
         self._stall = round(settings.stall_seconds * 1000)
@@ -64,12 +73,12 @@ class Ledger:
         self.drift = Drift(monitor, drift or DriftSettings(), self.state.drift)
 
     def checkpoint(self, max_bytes: int | None = None) -> bytes:
-        """Past `max_bytes` it leaves out recent texts and calm segments' tests, which soon build up again."""
+        """Over `max_bytes`, it leaves out what soon builds up again: repeats, and normal segments' tests."""
         saved, drift = _pack(self.state), self.state.drift
         if max_bytes is None or len(saved) <= max_bytes:
             return saved
-        if not self._has_shed:
-            self._has_shed = True
+        if not self._has_warned:
+            self._has_warned = True
             log.warning(
                 "The checkpoint outgrows kafka.max_record_bytes, so a restart resets some drift tests."
             )
@@ -89,16 +98,16 @@ class Ledger:
             clock.tick(record["sent"], record["topic"], record["partitions"], self._stall)
         if record["type"] == "progress":
             for partition in record["idle"]:
-                clock.hear(producer or partition, record["sent"])
+                clock.advance(producer or partition, record["sent"])
             for partition in record["busy"]:
-                clock.hear(producer or partition, None)
+                clock.advance(producer or partition, None)
             leaving = [producer] if producer and record.get("leaving") else []
             for gone in leaving + clock.silent_producers(self._stall):
                 clock.producers.pop(gone, None)
                 self.state.seen.pop(f"{gone}/0", None)
         else:
             entries = self._first_deliveries(record)
-            clock.hear(
+            clock.advance(
                 producer or record["partition"], max((entry["time"] for entry in entries), default=None)
             )
             baseline = self.drift.baseline(record["profile"], record.get("baseline"))
@@ -123,9 +132,9 @@ class Ledger:
             w.next_record(self._monitor, closed=False) for w in self.state.windows.preview()
         ]
 
-    def _first_deliveries(self, record: ScoresRecord) -> list[Entry]:
+    def _first_deliveries(self, record: ScoresRecord) -> list[ScoredMessage]:
         source = f"{record['topic']}/{record['partition']}"
-        seen, entries = self.state.seen.setdefault(source, Seen()), record["messages"]
+        seen, entries = self.state.seen.setdefault(source, SeenOffsets()), record["messages"]
         if record["first"] in seen.offsets and record["first_timestamp"] > seen.newest:
             # A redelivered record cannot be newer than all that were seen.
             log.warning("The offsets of %s have started again, as after recreating the topic.", source)
@@ -138,15 +147,15 @@ class Ledger:
 
 
 def _pack(state: State) -> bytes:
-    saved = orjson.dumps({"format": FORMAT, "state": state}, option=orjson.OPT_NON_STR_KEYS)
+    saved = msgspec.json.encode({"format": FORMAT, "state": state})
     return gzip.compress(saved, compresslevel=4, mtime=0)
 
 
 def _restore(checkpoint: bytes) -> State:
     try:
-        saved = orjson.loads(gzip.decompress(checkpoint))
+        saved = msgspec.json.decode(gzip.decompress(checkpoint))
         if saved["format"] in _READABLE:
-            return _STATE.validate_python(saved["state"])
+            return msgspec.convert(saved["state"], State, str_keys=True)
     except (OSError, EOFError, zlib.error, ValueError, KeyError, TypeError) as error:
         raise ValueError("it is damaged") from error
     raise ValueError(f"it has format {saved['format']!r}, and this layerwatch reads formats up to {FORMAT}")

@@ -2,10 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from threading import Event
-from typing import Any
 
 import orjson
 
@@ -15,18 +14,20 @@ from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.health import Health
 from layerwatch.monitor.idleness import Idleness
 from layerwatch.monitor.metrics import Metrics
-from layerwatch.monitor.records import scores as scores_topic
+from layerwatch.monitor.records.incident import IncidentRecord
 from layerwatch.monitor.records.incident_text import extent, headline
-from layerwatch.monitor.watcher.ledger import Ledger
+from layerwatch.monitor.records.scores import NewerSchema, parse_scorer_record
+from layerwatch.monitor.watcher.ledger import Ledger, Notice
 from layerwatch.monitor.watcher.metrics import WatcherMetrics
 from layerwatch.monitor.watcher.outbox import Outbox
 
 log = logging.getLogger(__name__)
+incident_log = log.getChild("incidents")
 
-_BATCHING = PollLimits(max_messages=2000, max_bytes=4 * 2**20, max_wait=0.1)
+_POLL_LIMITS = PollLimits(max_messages=2000, max_bytes=4 * 2**20, max_wait=0.1)
 _CHECKPOINT_SECONDS = 10.0
 _DRAIN_SECONDS = 5.0
-_LAST_CALL_SECONDS = 2.0  # for receivers; what they have not taken by then waits in the checkpoint
+_DELIVERY_SECONDS = 2.0  # at a stop; what receivers have not taken by then waits in the checkpoint
 
 
 class Watcher:
@@ -49,7 +50,7 @@ class Watcher:
         self._health = health
         self._outbox = outbox or Outbox({})
         self._ledger: Ledger | None = None
-        self._urgent = False  # to save: an incident has been published or delivered since the checkpoint
+        self._must_save = False  # an incident has been published or delivered since the checkpoint
         self._unsaved: Record | None = None  # the last record read since the checkpoint
         self._next_checkpoint = 0.0
         self._warned = False
@@ -67,7 +68,7 @@ class Watcher:
                 f"Cannot use the checkpoint in the topic {self._topics.state}: {error}. To start "
                 "again from the scores topic, give kafka.topics.state a new name."
             ) from error
-        self._metrics.show_drift(self._ledger.drift)  # first, lest a scrape find an open incident gone
+        self._metrics.show_drift(self._ledger.drift)  # first, so that no scrape misses an open incident
         self._metrics.active.set(1)
         log.info("This replica is the watcher.")
         return self._ledger.state.offset
@@ -96,17 +97,17 @@ class Watcher:
                 self._finish(self._ledger)
 
     def step(self) -> None:
-        records = self._transport.poll(_BATCHING)
+        records = self._transport.poll(_POLL_LIMITS)
         if (ledger := self._ledger) is not None:
             for record in records:
                 if record.partition == 0:
                     self._observe(ledger, record)
             ledger.close_windows()
-            with suppress(
-                TransactionAborted
-            ):  # the transport has called `lost`, and will call `gained` again
+            with suppress(TransactionAborted):  # the transport has called `on_revoke`, and will assign again
                 self._publish(ledger)
-                if self._urgent or (self._unsaved is not None and time.monotonic() >= self._next_checkpoint):
+                if self._must_save or (
+                    self._unsaved is not None and time.monotonic() >= self._next_checkpoint
+                ):
                     self._save(ledger)
         lag = self._transport.consumer_lag()
         self.idleness.resting(lag)
@@ -117,7 +118,7 @@ class Watcher:
         if self.preview_at_stop:
             ledger.preview_windows()
         self._publish(ledger)
-        deadline = time.monotonic() + _LAST_CALL_SECONDS
+        deadline = time.monotonic() + _DELIVERY_SECONDS
         while ledger.state.outbox and time.monotonic() < deadline:
             time.sleep(0.05)
             self._outbox.tend(ledger.state.outbox)
@@ -125,18 +126,17 @@ class Watcher:
 
     def _observe(self, ledger: Ledger, record: Record) -> None:
         try:
-            parsed = scores_topic.parse(record.value or b"")
-        except scores_topic.NewerSchema:
+            parsed = parse_scorer_record(record.value or b"")
+        except NewerSchema:
             raise ServiceError(
                 f"The topic {record.topic} holds a newer scorer's records. Upgrade the watcher."
             ) from None
-        except ValueError:
+        if parsed is None:
             self._skip(record)
-        else:
-            if parsed["monitor"] == self._settings.name:
-                ledger.observe(parsed)
-                if parsed["type"] == "scores":
-                    self.idleness.working()
+        elif parsed["monitor"] == self._settings.name:
+            ledger.observe(parsed)
+            if parsed["type"] == "scores":
+                self.idleness.working()
         ledger.state.offset, self._unsaved = record.offset + 1, record
 
     def _skip(self, record: Record) -> None:
@@ -161,22 +161,22 @@ class Watcher:
                 self._transport.settle([], outputs)
             for incident in incidents:
                 self._announce(incident)
-        self._urgent |= self._outbox.tend(state.outbox)
+        self._must_save |= self._outbox.tend(state.outbox)
         self._metrics.show_outbox(self._outbox.waiting())
         self._metrics.show_drift(ledger.drift)
         self._metrics.window = state.newest_window
         self._metrics.stalled.set(ledger.stalled_partitions)
 
-    def _output(self, notice: Mapping[str, Any]) -> Output:
+    def _output(self, notice: Notice) -> Output:
         topic = self._topics.windows if notice["type"] == "window" else self._topics.alerts
         return Output(topic, notice["id"], orjson.dumps(notice))
 
-    def _announce(self, incident: dict[str, Any]) -> None:
+    def _announce(self, incident: IncidentRecord) -> None:
         if opened := incident["state"] == "opened":
             self._metrics.incidents[incident["signal"]].inc()
         level = logging.WARNING if opened else logging.INFO
-        log.log(level, "Incident %s: %s %s", incident["id"], headline(incident), extent(incident))
-        self._urgent = True
+        incident_log.log(level, "Incident %s: %s %s", incident["id"], headline(incident), extent(incident))
+        self._must_save = True
 
     def _save(self, ledger: Ledger, outputs: Sequence[Output] = ()) -> None:
         # The group's offset only shows lag to other tools. A watcher starts from the checkpoint's.
@@ -185,5 +185,5 @@ class Watcher:
         self._transport.settle(
             read, [*outputs, Output(self._topics.state, self._settings.name, checkpoint, 0)]
         )
-        self._unsaved, self._urgent = None, False
+        self._unsaved, self._must_save = None, False
         self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS

@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from layerwatch.monitor.metrics import Metrics
+from layerwatch.monitor.records.window import WindowRecord
 from layerwatch.monitor.watcher.drift.scope import BUDGET
 from layerwatch.monitor.watcher.drift.tracker import Drift
 
@@ -32,7 +33,7 @@ class WatcherMetrics(Collector):
         self._repeated = single(Counter, "drift_repeats", "Texts that the drift tests skipped as repeats")
         self._waiting = metrics.family(Gauge, "notices_waiting", "Incident records not delivered", "receiver")
         self._segments: Mapping[str, bool] = {}
-        self.window: Mapping[str, Any] | None = None  # the newest closed window's record
+        self.window: WindowRecord | None = None  # the newest closed one
         self._monitor = metrics.monitor
         metrics.registry.register(self)
 
@@ -70,10 +71,11 @@ class WatcherMetrics(Collector):
             ("end_timestamp_seconds", "The end", end),
         ):
             yield self._gauge(name, description, (), {(): value})
-        for name, description in (("ood_rate", "The share flagged"), ("scored", "Texts scored")):
-            for kind in ("class", "segment"):  # a window from a format 1 checkpoint lacks the later fields
-                values = {(label,): counts[name] for label, counts in window.get(f"by_{kind}", {}).items()}
-                yield self._gauge(f"{kind}_{name}", f"{description} by {kind}", (kind,), values)
+        for kind, rates in (("class", window["by_class"]), ("segment", window.get("by_segment", {}))):
+            shares = {(name,): rate["ood_rate"] for name, rate in rates.items()}
+            yield self._gauge(f"{kind}_ood_rate", f"The share flagged by {kind}", (kind,), shares)
+            counts = {(name,): rate["scored"] for name, rate in rates.items()}
+            yield self._gauge(f"{kind}_scored", f"Texts scored by {kind}", (kind,), counts)
         if accuracy := window.get("accuracy"):
             yield self._gauge("accuracy_estimate", "The estimated accuracy", (), {(): accuracy["estimate"]})
             yield self._gauge("accuracy_reliable", "1 if that can be trusted", (), {(): accuracy["reliable"]})

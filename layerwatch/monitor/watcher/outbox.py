@@ -6,22 +6,23 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from queue import SimpleQueue
 from threading import Event, Thread
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from layerwatch.errors import InputError, ServiceError
+from layerwatch.monitor.records.incident import IncidentRecord
 
 log = logging.getLogger(__name__)
 
 MAX_LETTERS = 50  # they are part of the checkpoint
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 30.0  # seconds between attempts
 
-Receiver: TypeAlias = Callable[[Mapping[str, Any]], None]
+Receiver: TypeAlias = Callable[[IncidentRecord], None]
 """Returns once it has the record, and raises otherwise."""
 
 
 @dataclass
 class Letter:
-    record: dict[str, Any]
+    record: IncidentRecord
     owed: list[str]  # receivers
 
 
@@ -31,7 +32,7 @@ class Outbox:
     def __init__(self, receivers: Mapping[str, Receiver]) -> None:
         self._couriers = {name: _Courier(name, receiver) for name, receiver in receivers.items()}
 
-    def post(self, letters: list[Letter], record: dict[str, Any]) -> list[Letter]:
+    def post(self, letters: list[Letter], record: IncidentRecord) -> list[Letter]:
         """Returns the letters that made room for it."""
         if self._couriers:
             letters.append(Letter(record, list(self._couriers)))
@@ -67,7 +68,7 @@ class _Courier:
         self._name, self._receiver = name, receiver
         self._receipts: SimpleQueue[str] = SimpleQueue()
         self._problem: str | None = None
-        self.load: Sequence[Mapping[str, Any]] = ()  # replaced whole, never changed
+        self.load: Sequence[IncidentRecord] = ()  # replaced whole, never changed
         self.halt = Event()
         Thread(target=self._run, name=name, daemon=True).start()  # a stop does not wait for a hung receiver
 
@@ -102,7 +103,7 @@ class _Courier:
                 blocked.add(record["id"])
         return not blocked
 
-    def _send(self, record: Mapping[str, Any]) -> bool:
+    def _send(self, record: IncidentRecord) -> bool:
         try:
             self._receiver(record)
         except Exception as error:

@@ -1,13 +1,12 @@
 """Who is told of an incident, beside the alerts topic, and in what form."""
 
 import logging
-from collections.abc import Mapping
-from typing import Any
 
 from layerwatch.connectors.webhook import Webhook, slack_message
 from layerwatch.errors import InputError, missing_extra
 from layerwatch.monitor.config import settings as config
 from layerwatch.monitor.config.section import revealed
+from layerwatch.monitor.records.incident import IncidentRecord
 from layerwatch.monitor.records.incident_text import details, headline
 from layerwatch.monitor.watcher.outbox import Receiver
 from layerwatch.times import parse_time
@@ -25,11 +24,12 @@ def _webhook(settings: config.Webhook) -> Receiver | None:
         return None
     webhook = Webhook(settings.url.get_secret_value(), revealed(settings.token), settings.timeout_seconds)
 
-    def send(record: Mapping[str, Any]) -> None:
-        key, body = record["idempotency_key"], record
+    def send(record: IncidentRecord) -> None:
+        key = record["idempotency_key"]
         if settings.format == "slack":
-            body = slack_message(headline(record), details(record), f"Incident {key}")
-        webhook.post(body, key)
+            webhook.post(slack_message(headline(record), details(record), f"Incident {key}"), key)
+        else:
+            webhook.post(record, key)
 
     return send
 
@@ -50,7 +50,7 @@ def _grafana(settings: config.Grafana) -> Receiver | None:
         log.warning("Incidents will not be annotated in Grafana: %s", why)
         return None
 
-    def send(record: Mapping[str, Any]) -> None:
+    def send(record: IncidentRecord) -> None:
         grafana.put_annotation(
             f"incident-{record['id']}",
             ["layerwatch", record["monitor"]],

@@ -4,14 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
 from layerwatch.detectors.wilson import wilson_interval
-from layerwatch.monitor.profile.verdict import SCHEMA
 from layerwatch.monitor.records.baseline import Baseline
-from layerwatch.monitor.records.scores import Entry
+from layerwatch.monitor.records.scores import ScoredMessage
+from layerwatch.monitor.records.window import AccuracyEstimate, FlagRate, WindowRecord
 from layerwatch.monitor.watcher.ranges import Ranges
 from layerwatch.times import iso
 
@@ -29,7 +28,7 @@ class Accuracy:
     false_flags: int = 0  # expected
     calibrated: bool = True
 
-    def add(self, entries: Sequence[Entry], baseline: Baseline) -> None:
+    def add(self, entries: Sequence[ScoredMessage], baseline: Baseline) -> None:
         chances = np.array([entry["confidence"] for entry in entries if entry["confidence"] is not None])
         if baseline.accuracy_curve is not None:
             chances = baseline.accuracy_curve(chances)
@@ -38,7 +37,7 @@ class Accuracy:
         self.false_flags += len(chances) * round(baseline.false_flag_rate * 1e6)
         self.calibrated &= baseline.accuracy_curve is not None
 
-    def fields(self, ood_rate: float) -> dict[str, Any] | None:
+    def estimate(self, ood_rate: float) -> AccuracyEstimate | None:
         if not self.count:
             return None
         usual = self.false_flags / self.count / 1e6
@@ -51,6 +50,8 @@ class Accuracy:
 
 @dataclass
 class Window:
+    """The counts of one span of event time."""
+
     start: int  # ms
     end: int
     part: int = 0  # above 0, it adds to a window of the same span that has been forgotten
@@ -69,7 +70,7 @@ class Window:
     def cells(self) -> int:
         return 4 + len(self.by_class) + len(self.by_segment) + len(self.layer_sums)
 
-    def add(self, entries: Sequence[Entry], baseline: Baseline | None = None) -> None:
+    def add(self, entries: Sequence[ScoredMessage], baseline: Baseline | None = None) -> None:
         flags = [entry["flagged"] for entry in entries]
         self.scored += len(flags)
         self.flagged += sum(flags)
@@ -87,11 +88,11 @@ class Window:
         self.layer_sums = [old + new for old, new in zip(self.layer_sums, sums, strict=True)]
         self.layer_count += len(entries)
 
-    def next_record(self, monitor: str, closed: bool) -> dict[str, Any]:
+    def next_record(self, monitor: str, closed: bool) -> WindowRecord:
         start, end = iso(self.start), iso(self.end)
         self.revisions += 1
         return {
-            "schema": SCHEMA,
+            "schema": 1,
             "type": "window",
             "id": f"{monitor}/{start}/{end}" + (f"/{self.part}" if self.part else ""),
             "monitor": monitor,
@@ -102,7 +103,7 @@ class Window:
             "calibration_rows": self.calibration_rows,
             "by_class": {label: _rate(*counts) for label, counts in sorted(self.by_class.items())},
             "by_segment": {name: _rate(*counts) for name, counts in sorted(self.by_segment.items())},
-            "accuracy": self.accuracy.fields(self.flagged / self.scored),
+            "accuracy": self.accuracy.estimate(self.flagged / self.scored),
             "layers": [round(total / self.layer_count / 1000, 3) for total in self.layer_sums],
             "revision": self.revisions - 1,
             "closed": closed,
@@ -118,7 +119,7 @@ def _count(counts: dict[str, tuple[int, int]], names: list[str | None], flags: l
             counts[name] = scored + count, flagged + hits.get(name, 0)
 
 
-def _rate(scored: int, flagged: int) -> dict[str, Any]:
+def _rate(scored: int, flagged: int) -> FlagRate:
     interval = [round(end, 6) for end in wilson_interval(flagged, scored)]
     return {"scored": scored, "flagged": flagged, "ood_rate": flagged / scored, "ood_rate_interval": interval}
 
@@ -128,12 +129,16 @@ class Windows:
     """The windows most recently added to, closed or not, so that late data can revise them."""
 
     kept: dict[str, Window] = field(default_factory=dict)  # least recently added to first
-    due: dict[str, bool] = field(default_factory=dict)  # owed a closed record; True if it has news
+    due: dict[str, bool] = field(
+        default_factory=dict
+    )  # those to send when closed; True if changed since a preview
     cells: int = 0
     forgotten: Ranges = field(default_factory=Ranges)  # ms
     parts: int = 0
 
-    def add(self, entries: Sequence[Entry], length: int, baseline: Baseline | None = None) -> list[Window]:
+    def add(
+        self, entries: Sequence[ScoredMessage], length: int, baseline: Baseline | None = None
+    ) -> list[Window]:
         """Count the entries. Returns windows pushed out with counts that were never sent."""
         groups = defaultdict(list)
         for entry in entries:

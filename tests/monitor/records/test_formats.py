@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from layerwatch.monitor.config.settings import WindowSettings
-from layerwatch.monitor.records import scores as scores_topic
+from layerwatch.monitor.records.scores import parse_scorer_record
 from layerwatch.monitor.watcher.ledger import Ledger
 from layerwatch.review.decisions import undo
 from layerwatch.review.export import selected
-from layerwatch.review.overview import note, overview
+from layerwatch.review.history import keep_watcher_record
+from layerwatch.review.overview import overview
 from layerwatch.review.queue import Selection
 from layerwatch.review.store import Store
 from tests.support.formats import records
@@ -42,7 +43,7 @@ def test_no_record_has_lost_a_field_or_changed_its_type():
 def test_the_watcher_reads_format_1_scores():
     ledger = Ledger("m", WindowSettings())
     for name in ("scores", "progress"):
-        ledger.observe(scores_topic.parse(json.dumps(RECORDS[name]).encode()))
+        ledger.observe(parse_scorer_record(json.dumps(RECORDS[name]).encode()))
     ledger.close_windows()
     assert [(w["scored"], w["flagged"], w["false_flag_rate"]) for w in ledger.state.notices] == [(1, 1, 0.05)]
 
@@ -54,7 +55,7 @@ def test_the_console_reads_format_1_records_with_or_without_the_optional_fields(
         fill(store, [old["review"]])
         with store.writing() as database:
             for name in ("window", "incident"):
-                note(database, json.dumps(old[name]).encode(), "m", NOW)
+                keep_watcher_record(database, json.dumps(old[name]).encode(), "m", NOW)
             shown = overview(database, DAY)
         (item,) = selected(store, Selection())
     assert item.items() >= old["review"].items()

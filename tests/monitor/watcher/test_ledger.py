@@ -13,7 +13,7 @@ from layerwatch.connectors.kafka.interface import ConsumerLag, Record
 from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.messages.decoding import Message
 from layerwatch.monitor.profile.verdict import Verdict
-from layerwatch.monitor.records import scores as scores_topic
+from layerwatch.monitor.records.scores import parse_scorer_record
 from layerwatch.monitor.scorer.outputs import RecordWriter
 from layerwatch.monitor.watcher import windows
 from layerwatch.monitor.watcher.ledger import Ledger
@@ -56,7 +56,7 @@ class Watched:
     def _feed(self, outputs):
         """Returns (start in seconds, scored) of what this publishes."""
         for output in outputs:
-            self.ledger.observe(scores_topic.parse(output.value))
+            self.ledger.observe(parse_scorer_record(output.value))
         self.ledger.close_windows()
         self.restart()  # with the notices undelivered
         notices, self.ledger.state.notices = self.ledger.state.notices, []

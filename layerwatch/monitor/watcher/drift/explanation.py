@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from layerwatch.detectors.drift.groups import Group, find_groups
+from layerwatch.monitor.records.incident import ClassShare, FlagGroup, LayerShift
 from layerwatch.monitor.watcher.drift.flags import Flag
 from layerwatch.times import iso
 
@@ -19,17 +20,10 @@ _EARLY_PART = 0.55
 _MOVED_SHARE = 0.02  # with a lower OOD share, the flags are mostly the usual false ones
 
 
-def explain(flags: Sequence[Flag], flagged: int, ood_share: float) -> dict[str, Any]:
-    """`flags` stand for `flagged` messages, and sizes are scaled up to that."""
+def describe_groups(flags: Sequence[Flag], flagged: int) -> list[FlagGroup]:
+    """`flags` are a sample of `flagged` messages, and sizes are scaled up to that."""
     groups = groups_of(flags)[:_GROUPS]
-    return {
-        "sampled": len(flags),
-        "groups": [
-            _describe([flags[i] for i in g.members], g.keywords, flagged / len(flags)) for g in groups
-        ],
-        "classes": _classes(flags),
-        "layers": _layers(flags, ood_share),
-    }
+    return [_describe([flags[i] for i in g.members], g.keywords, flagged / len(flags)) for g in groups]
 
 
 def groups_of(flags: Sequence[Flag]) -> list[Group]:
@@ -39,31 +33,31 @@ def groups_of(flags: Sequence[Flag]) -> list[Group]:
     return find_groups([flag.text for flag in flags], embeddings)
 
 
-def _describe(members: list[Flag], keywords: list[str], scale: float) -> dict[str, Any]:
+def _describe(members: list[Flag], keywords: list[str], scale: float) -> FlagGroup:
     return {
         "size": round(len(members) * scale),
         "keywords": keywords,
         "examples": list(dict.fromkeys(flag.text for flag in members))[:_EXAMPLES],
         "first_seen": iso(min(flag.time for flag in members)),
-        "classes": _classes(members)[:2],
+        "classes": class_shares(members)[:2],
     }
 
 
-def _classes(flags: Sequence[Flag]) -> list[dict[str, Any]]:
+def class_shares(flags: Sequence[Flag]) -> list[ClassShare]:
     counts = Counter(flag.prediction for flag in flags if flag.prediction is not None)
     return [{"class": label, "share": round(n / len(flags), 3)} for label, n in counts.most_common(_CLASSES)]
 
 
-def _layers(flags: Sequence[Flag], ood_share: float) -> dict[str, Any]:
+def layer_shift(flags: Sequence[Flag], ood_share: float) -> LayerShift:
     if not flags or not flags[-1].layers:
         return {"moved": "none", "early": None, "late": None, "scores": []}
     depth = len(flags[-1].layers)  # the model may have been swapped
     scores = np.median([flag.layers for flag in flags if len(flag.layers) == depth], axis=0)
     third = max(1, depth // 3)
     early, late = float(scores[:third].mean()), float(scores[-third:].mean())
-    moved = "none" if ood_share < _MOVED_SHARE else "early" if early >= _EARLY_PART * late else "late"
+    moved: Literal["early", "late"] = "early" if early >= _EARLY_PART * late else "late"
     return {
-        "moved": moved,
+        "moved": "none" if ood_share < _MOVED_SHARE else moved,
         "early": round(early, 2),
         "late": round(late, 2),
         "scores": scores.round(2).tolist(),

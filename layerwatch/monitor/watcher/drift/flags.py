@@ -3,13 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from layerwatch.monitor.records.scores import Entry
+from layerwatch.monitor.records.scores import ScoredMessage
 
 _SNIPPET_BYTES = 200  # bounds the checkpoint in any alphabet
 
 
 @dataclass
 class Flag:
+    """A flagged message, with as much of it as an explanation needs."""
+
     position: int
     time: int
     segment: str | None
@@ -19,7 +21,7 @@ class Flag:
     embedding: list[int]
 
     @classmethod
-    def of(cls, entry: Entry, position: int) -> Self:
+    def of(cls, entry: ScoredMessage, position: int) -> Self:
         text = entry.get("snippet", "").encode()[:_SNIPPET_BYTES].decode(errors="ignore")
         layers, embedding = entry["layers"], entry.get("embedding", [])
         return cls(position, entry["time"], entry["segment"], entry["prediction"], text, layers, embedding)

@@ -1,12 +1,12 @@
-"""One shift in the traffic, and its records. docs/records.md describes their fields."""
+"""One shift in the traffic, and its records."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal
 
-from layerwatch.monitor.profile.verdict import SCHEMA
-from layerwatch.monitor.watcher.drift.explanation import explain
+from layerwatch.monitor.records.incident import IncidentRecord, RisenClass, Signal
+from layerwatch.monitor.watcher.drift.explanation import class_shares, describe_groups, layer_shift
 from layerwatch.monitor.watcher.drift.flags import FlagSample
-from layerwatch.monitor.watcher.drift.scope import FLAGGED, OOD, POSITION, TIME, Step
+from layerwatch.monitor.watcher.drift.scope import TestedMessage
 from layerwatch.times import iso
 
 _FIRST_UPDATE = 100  # flags; each later one needs four times as many
@@ -14,18 +14,18 @@ _FIRST_UPDATE = 100  # flags; each later one needs four times as many
 
 @dataclass
 class Tally:
-    """Of the tested messages since the onset."""
+    """Counts of the tested messages since an onset."""
 
     tested: int = 0
     flagged: int = 0
-    excess: float = 0.0
+    excess: float = 0.0  # the estimated number of OOD messages
     position: int = 0  # of the last
     time: int = 0
 
     @classmethod
-    def of(cls, steps: list[Step], excess: list[float]) -> "Tally":
-        flagged, total = sum([step[FLAGGED] for step in steps]), sum([excess[step[OOD]] for step in steps])
-        return cls(len(steps), flagged, total, steps[-1][POSITION], steps[-1][TIME])
+    def of(cls, messages: list[TestedMessage], excess: list[float]) -> "Tally":
+        flagged, total = sum([m.flagged for m in messages]), sum([excess[m.ood] for m in messages])
+        return cls(len(messages), flagged, total, messages[-1].position, messages[-1].time)
 
     def __add__(self, later: "Tally") -> "Tally":
         sums = self.tested + later.tested, self.flagged + later.flagged, self.excess + later.excess
@@ -34,18 +34,20 @@ class Tally:
 
 @dataclass
 class Incident:
+    """An open incident, as the checkpoint holds it."""
+
     id: str
     opened: int  # position
-    signals: list[str] = field(default_factory=list)  # in the order that they fired
+    signals: list[Signal] = field(default_factory=list)  # in the order that they fired
     segments: list[str] = field(default_factory=list)  # whose own tests fired
     everywhere: bool = False  # the tests of all traffic fired
     holding: list[str | None] = field(default_factory=list)  # scopes still drifting; None is all traffic
     onset: tuple[int, int] = (0, 0)  # position and time
     rate_before: float = 0.0
     running: Tally = field(default_factory=Tally)
-    strange: Tally = field(default_factory=Tally)  # `running`, when traffic last looked wrong
+    strange: Tally = field(default_factory=Tally)  # `running` as of the last sign of drift
     sample: FlagSample = field(default_factory=FlagSample)
-    risen_classes: list[dict[str, Any]] = field(default_factory=list)
+    risen_classes: list[RisenClass] = field(default_factory=list)
     next_update: int = _FIRST_UPDATE
 
     def update_is_due(self) -> bool:
@@ -55,15 +57,20 @@ class Incident:
         return True
 
     def record(
-        self, state: str | None, monitor: str, profile: str, position: int, time: int
-    ) -> dict[str, Any]:
-        """An update, if `state` is None."""
+        self,
+        state: Literal["opened", "resolved"] | None,
+        monitor: str,
+        profile: str,
+        position: int,
+        time: int,
+    ) -> IncidentRecord:
+        """Without a `state`, the record is an update."""
         tally = self.strange
         share = max(0.0, tally.excess / tally.tested)
         flags = [flag for flag in self.sample.flags if flag.position <= tally.position][: tally.flagged]
-        return {
-            "schema": SCHEMA,
-            **({"type": "incident", "state": state} if state else {"type": "incident_update"}),
+        record: IncidentRecord = {
+            "schema": 1,
+            "type": "incident" if state else "incident_update",
             "id": self.id,
             "idempotency_key": f"{self.id}/{state or position}",
             "monitor": monitor,
@@ -84,5 +91,11 @@ class Incident:
             "rate_after": round(tally.flagged / tally.tested, 4),
             "ood_share": round(share, 4),
             "risen_classes": self.risen_classes,
-            **explain(flags, tally.flagged, share),
+            "sampled": len(flags),
+            "groups": describe_groups(flags, tally.flagged),
+            "classes": class_shares(flags),
+            "layers": layer_shift(flags, share),
         }
+        if state:
+            record["state"] = state
+        return record

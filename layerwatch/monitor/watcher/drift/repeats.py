@@ -7,6 +7,8 @@ _STORM_GAP = 20  # a text that recurs within 1 / this of the horizon is still in
 
 @dataclass
 class Repeats:
+    """The texts that have been seen lately."""
+
     texts: dict[str, tuple[int, int]] = field(default_factory=dict)  # by hash: position counted, and seen
 
     def counts(self, text: str, position: int, horizon: int) -> bool:

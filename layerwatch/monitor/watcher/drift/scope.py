@@ -1,7 +1,8 @@
 """The tests of one stream of messages: all traffic, or a segment."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+
+from msgspec import Struct
 
 from layerwatch.detectors.drift.adwin import AdwinState, AdwinTest
 from layerwatch.detectors.drift.base import RECOVERY, DriftTest, FalseAlarmBudget
@@ -9,21 +10,39 @@ from layerwatch.detectors.drift.mix import MixState, MixTest
 from layerwatch.detectors.drift.tail import TailState, TailTest
 from layerwatch.monitor.config.settings import DriftSettings
 from layerwatch.monitor.records.baseline import Baseline
+from layerwatch.monitor.records.incident import RisenClass, Signal
 from layerwatch.monitor.watcher.drift.flags import Flag
 
 # Each signal's part of the false-incident budget. A message feeds the tests of all traffic and those of
 # one segment, so the segments' part does not depend on their number.
-BUDGET = {"ood": 0.7, "confidence": 0.1, "class_mix": 0.1, "adwin": 0.1}
+BUDGET: dict[Signal, float] = {"ood": 0.7, "confidence": 0.1, "class_mix": 0.1, "adwin": 0.1}
 _SEGMENTS_BUDGET = 0.2
 _MEMORY = 5_000  # messages; half are forgotten each time that it is full
 _SEGMENTS_MEMORY = 20_000  # for all of them together
 
 
-Pending: TypeAlias = tuple[float, float, str | None, Flag | None, int, int]
-"""A message's score, minus its confidence, its prediction, flag, position and time."""
-Step: TypeAlias = tuple[int, int, int, int, bool, int, int]
-"""A tested message: its value for each signal in the order of BUDGET, its flag, position and time."""
-OOD, CLASS, FLAGGED, POSITION, TIME = 0, 2, 4, 5, 6
+# Checkpoints store these two as arrays, so their fields must keep this order.
+class PendingMessage(Struct, array_like=True, gc=False):
+    """A message that waits for its block to be tested."""
+
+    score: float
+    doubt: float  # minus the confidence
+    prediction: str | None
+    flag: Flag | None
+    position: int
+    time: int
+
+
+class TestedMessage(Struct, array_like=True, gc=False):
+    """A message that has been tested. The first four fields are the values that each signal's test got."""
+
+    ood: int
+    confidence: int
+    class_mix: int
+    adwin: int
+    flagged: bool
+    position: int
+    time: int
 
 
 @dataclass
@@ -32,13 +51,15 @@ class ScopeState:
     confidence: TailState = field(default_factory=TailState)
     class_mix: MixState = field(default_factory=MixState)
     adwin: AdwinState = field(default_factory=AdwinState)
-    pending: list[Pending] = field(default_factory=list)
-    history: list[Step] = field(default_factory=list)
+    pending: list[PendingMessage] = field(default_factory=list)
+    history: list[TestedMessage] = field(default_factory=list)
     ood_is_over: bool = False  # that test has alarmed, and then found traffic normal
-    probation: int = 0  # messages to see before it may be found normal
+    probation: int = 0  # messages to test before the scope may count as normal
 
 
 class Scope:
+    """Runs each signal's test on one stream, a block of messages at a time. `segment` None is all traffic."""
+
     def __init__(
         self, segment: str | None, baseline: Baseline, settings: DriftSettings, state: ScopeState
     ) -> None:
@@ -48,7 +69,7 @@ class Scope:
         self._norm = norm = own or baseline.everything
         self.excess = norm.scores.excess()
         self._memory = _MEMORY if segment is None else min(_MEMORY, _SEGMENTS_MEMORY // settings.max_segments)
-        self._classes = {label: i for i, label in enumerate(baseline.classes)}
+        self._classes: dict[str | None, int] = {label: i for i, label in enumerate(baseline.classes)}
         counts = list(baseline.classes.values())
         self._counts = [*counts, baseline.everything.scores.rows - sum(counts)]
         part = 1 - _SEGMENTS_BUDGET if segment is None else _SEGMENTS_BUDGET
@@ -59,7 +80,7 @@ class Scope:
             for signal, share in BUDGET.items()
         }
         self._ood = TailTest(norm.scores, budgets["ood"], state.ood)
-        tests: dict[str, DriftTest] = {"ood": self._ood}
+        tests: dict[Signal, DriftTest] = {"ood": self._ood}
         # A segment's confidence and classes differ from the whole's by nature.
         if "confidence" in settings.extra_signals and own and own.doubts:
             tests["confidence"] = TailTest(own.doubts, budgets["confidence"], state.confidence)
@@ -69,31 +90,35 @@ class Scope:
         if "adwin" in settings.extra_signals:
             tests["adwin"] = AdwinTest(norm.scale, budgets["adwin"], self._memory, state.adwin)
         self.tests = tests
-        self._columns = [(signal, list(BUDGET).index(signal), test) for signal, test in tests.items()]
 
-    def is_pressing(self) -> bool:
+    def would_alarm(self) -> bool:
         """Whether the pending messages would raise the main alarm, which need not wait for a full block."""
-        return self._ood.would_alarm(self._norm.scores.bins([message[0] for message in self.pending]))
+        return self._ood.would_alarm(self._norm.scores.bins([message.score for message in self.pending]))
 
-    def weigh(self, whole: bool = True) -> list[str]:
-        """Test the pending messages. Returns the signals that alarm. The class mix needs `whole` traffic."""
-        norm = self._norm
-        scores, doubts, predictions, flags, positions, times = zip(*self.pending, strict=True)
+    def test_pending(self, has_all_traffic: bool = True) -> list[Signal]:
+        """Returns the signals that alarm. The class mix means nothing while a segment is left out."""
+        norm, block = self._norm, self.pending.copy()
         self.pending.clear()
-        self._state.probation = max(0, self._state.probation - len(scores))
-        nothing, other = [0] * len(scores), len(self._classes)
-        columns = (
-            norm.scores.bins(scores),
-            norm.doubts.bins(doubts) if norm.doubts and "confidence" in self.tests else nothing,
-            [self._classes.get(label, other) for label in predictions] if self._mix else nothing,
-            norm.scale.steps(scores),
+        self._state.probation = max(0, self._state.probation - len(block))
+        scores, unused, rare = [m.score for m in block], [0] * len(block), len(self._classes)
+        values = {"ood": norm.scores.bins(scores), "adwin": norm.scale.steps(scores)}
+        values["confidence"] = (
+            norm.doubts.bins([m.doubt for m in block])
+            if norm.doubts and "confidence" in self.tests
+            else unused
         )
+        values["class_mix"] = [self._classes.get(m.prediction, rare) for m in block] if self._mix else unused
         if len(self.history) >= self._memory:
             del self.history[: self._memory // 2]
-        self.history.extend(zip(*columns, map(bool, flags), positions, times, strict=True))
+        self.history += [
+            TestedMessage(ood, confidence, class_mix, adwin, m.flag is not None, m.position, m.time)
+            for m, ood, confidence, class_mix, adwin in zip(
+                block, *map(values.__getitem__, BUDGET), strict=True
+            )
+        ]
         alarms = []
-        for signal, column, test in self._columns:
-            if (whole or column != CLASS or test.drifting) and test.update(columns[column]):
+        for signal, test in self.tests.items():
+            if (has_all_traffic or signal != "class_mix" or test.drifting) and test.update(values[signal]):
                 if signal == "ood":
                     self._state.ood_is_over = not test.drifting
                 if test.drifting:
@@ -106,23 +131,22 @@ class Scope:
         return min([test.calm for test in self.tests.values() if test.drifting], default=RECOVERY)
 
     def is_normal(self, calm: float) -> bool:
-        """OOD messages set off the weaker tests too. Once they are gone, those need not prove it alone."""
+        """OOD messages set off the weaker tests too, so less evidence will do once `ood` has recovered."""
         return not self._state.probation and calm >= (RECOVERY / 3 if self._state.ood_is_over else RECOVERY)
 
-    def split(self, signal: str) -> tuple[list[Step], list[Step]]:
+    def split(self, signal: Signal) -> tuple[list[TestedMessage], list[TestedMessage]]:
         """The remembered messages before and since the change that `signal` has just found."""
-        column = list(BUDGET).index(signal)
-        age = self.tests[signal].age([step[column] for step in self.history])
+        age = self.tests[signal].age([getattr(message, signal) for message in self.history])
         return self.history[:-age], self.history[-age:]
 
-    def risen_classes(self, since: list[Step]) -> list[dict[str, Any]]:
+    def risen_classes(self, since: list[TestedMessage]) -> list[RisenClass]:
         """Just after a class-mix alarm. A null class stands for those past the baseline's limit."""
         labels = [*self._classes, None]
         return [
             {
                 "class": labels[i],
                 "share_before": round(self._counts[i] / sum(self._counts), 4),
-                "share_after": round(sum(step[CLASS] == i for step in since) / len(since), 4),
+                "share_after": round(sum(message.class_mix == i for message in since) / len(since), 4),
             }
             for i in (self._mix.risen if self._mix else ())
         ]

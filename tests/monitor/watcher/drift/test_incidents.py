@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import orjson
 import pytest
-from pydantic import ValidationError
 
 from layerwatch.monitor.config.kafka import Kafka
-from layerwatch.monitor.records import scores as scores_topic
+from layerwatch.monitor.records.scores import NewerSchema, parse_scorer_record
 from layerwatch.monitor.watcher.drift.tracker import MAX_OPEN
 from layerwatch.monitor.watcher.outbox import MAX_LETTERS, Letter
 from tests.support.paths import FIXTURES
@@ -336,7 +335,6 @@ def test_a_format_2_checkpoint_with_segments_and_an_accuracy_curve_keeps_its_tes
     ids=range(6),
 )
 def test_a_foreign_record_is_not_taken_for_a_newer_scorers(value):
-    with pytest.raises(ValidationError):
-        scores_topic.parse(value)
-    with pytest.raises(scores_topic.NewerSchema):
-        scores_topic.parse(b'{"schema": 2, "type": "scores"}')
+    assert parse_scorer_record(value) is None
+    with pytest.raises(NewerSchema):
+        parse_scorer_record(b'{"schema": 2, "type": "scores"}')

@@ -1,0 +1,58 @@
+"""The incident record, which the watcher writes and the console, the webhook and Grafana read."""
+
+from typing import Annotated, Literal, NotRequired, TypeAlias, TypedDict
+
+from msgspec import Meta
+
+from layerwatch.monitor.records.fields import Count
+
+Signal: TypeAlias = Literal["ood", "confidence", "class_mix", "adwin"]
+
+# `class` is a keyword, so these two cannot use the class syntax.
+ClassShare = TypedDict("ClassShare", {"class": str, "share": float})
+RisenClass = TypedDict("RisenClass", {"class": str | None, "share_before": float, "share_after": float})
+
+
+class FlagGroup(TypedDict):
+    size: int
+    keywords: list[str]
+    examples: Annotated[list[str], Meta(min_length=1)]
+    first_seen: str
+    classes: list[ClassShare]
+
+
+class LayerShift(TypedDict):
+    moved: Literal["early", "late", "none"]
+    early: float | None
+    late: float | None
+    scores: list[float]
+
+
+class IncidentRecord(TypedDict):
+    schema: Literal[1]
+    type: Literal["incident", "incident_update"]
+    state: NotRequired[Literal["opened", "resolved"]]  # an update has none
+    id: str
+    idempotency_key: str
+    monitor: str
+    profile: str
+    signal: Signal
+    signals: list[Signal]
+    scope: Literal["all", "segments"]
+    segments: list[str]
+    position: Count
+    time: str
+    onset: str
+    onset_position: int
+    end: str | None
+    end_position: int | None
+    tested: int
+    flagged: int
+    rate_before: float
+    rate_after: float
+    ood_share: float
+    risen_classes: list[RisenClass]
+    sampled: NotRequired[int]
+    groups: list[FlagGroup]
+    classes: list[ClassShare]
+    layers: LayerShift

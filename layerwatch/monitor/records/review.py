@@ -1,0 +1,54 @@
+"""The review record, which a scorer writes for each flag and the console reads."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType, field
+
+from layerwatch.monitor.records.fields import Embedding, Share
+from layerwatch.text import Text
+
+
+class Source(Struct):
+    """Where in the input topic a message came from."""
+
+    topic: str | None = None
+    partition: int | None = None
+    offset: int | None = None
+    timestamp: int | None = None  # ms
+
+
+class ReferenceText(Struct, kw_only=True):
+    """One of a flag's nearest neighbours in the reference."""
+
+    text: str
+    label: str | None = None
+    similarity: float
+
+
+class ReviewRecord(Struct, kw_only=True):
+    """Most fields have defaults, because a Label Studio task brings back only some of them."""
+
+    schema: Literal[1] = 1
+    id: str
+    monitor: str | None = None
+    score: float
+    p_value: Share
+    flagged: bool = True
+    prediction: str | None = None
+    confidence: Share | None = None
+    text: Annotated[str, Meta(min_length=1)]
+    text_pair: str | None = None
+    truncated: bool = False
+    segment: str | None = None
+    fields: dict[str, Any] | UnsetType = UNSET
+    headers: dict[str, Any] | UnsetType = UNSET
+    source: Source = field(default_factory=Source)
+    profile: str | None = None
+    layers: list[float] = field(default_factory=list)
+    neighbours: list[ReferenceText] = field(default_factory=list)
+    embedding: Embedding = field(default_factory=list)
+    sampled: bool = False
+
+    @property
+    def whole_text(self) -> Text:
+        return (self.text, self.text_pair) if self.text_pair else self.text
