@@ -276,7 +276,7 @@ def test_an_incident_is_explained_and_a_redelivery_does_not_reopen_it(store, api
     assert (shown["end"], "refund" in shown["groups"][0]["keywords"]) == (None, True)
     tell(store, resolved, opened, monitor=opened["monitor"])
     assert [shown["end"] for shown in api.get("overview")["incidents"]] == [resolved["end"]]
-    with pytest.raises(ValueError, match="incomplete"):
+    with pytest.raises(ValueError, match=r"Expected `array`.*\$\.classes"):
         tell(store, opened | {"classes": 5}, monitor=opened["monitor"])
 
 
