@@ -121,7 +121,7 @@ def test_a_broken_pattern_is_refused():
 
 
 def test_the_examples_in_the_docs_hold():
-    page = (ROOT / "docs" / "redaction.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "messages.md").read_text(encoding="utf-8").partition("## Redaction")[2]
     redact = Redactor(Redact(**yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])["redact"]))
     texts, results = zip(*re.findall(r"^\| `([^`]*)` \| `([^`]*)` \|$", page, re.MULTILINE), strict=True)
     assert tuple(map(redact, texts)) == results
