@@ -15,9 +15,9 @@ from layerwatch.detectors.layerwise.detector import CrossFitted, in_chunks
 from layerwatch.detectors.layerwise.irw import IRW
 from layerwatch.detectors.registry import DETECTORS, new_detector
 from layerwatch.evaluation.separation import Separation, best_column
-from layerwatch.evaluation.trial import Trial, oracles, sharing_order, variants
-from layerwatch.monitor.encoder.extra_passes import DropoutVoters, Ensemble
-from layerwatch.monitor.fitting.labels import output_numbers
+from layerwatch.evaluation.shared_fits import SharedFits, oracles, sharing_order, variants
+from layerwatch.monitor.encoder.extra_passes import DropoutPasses, Ensemble
+from layerwatch.monitor.fitting.labels import right_outputs
 
 BASELINE = "cosine-last"
 OURS = (DEFAULT_DETECTOR, "fusion")
@@ -57,13 +57,13 @@ class Protocol:
         self._queries = Features.join(map(prepared.features, self._parts))
         self._reference, self._held_out = prepared.features("reference"), prepared.features("standardising")
         self._classes = self._labels("reference").unique(return_inverse=True)[1]
-        self._trial = Trial(self._reference, self._classes, self._held_out, self._queries)
-        self._labelled = self._part("calibration"), self._labels("calibration")
+        labelled = self._part("calibration"), self._labels("calibration")
+        self._fits = SharedFits(self._reference, self._classes, self._held_out, self._queries, labelled)
 
     def run(self) -> Result:
         task = self._prepared.task
         # The default is never taken from the cache, so that a change to it shows at once.
-        ours = {name: self._trial.scores(name).numpy() for name in (*OURS, BASELINE)}
+        ours = {name: self._fits.scores(name).numpy() for name in (*OURS, BASELINE)}
         methods = {name: self._pairs(scores) for name, scores in ours.items()}
         if not task.development:
             methods |= self._published() | {TAUGHT: self._taught()} | self._self_scored()
@@ -77,13 +77,9 @@ class Protocol:
         names = published() + [f"{method}:seed={seed}" for method in SEEDED for seed in SEEDS]
         found, oracle_of = {}, {name: oracle for oracle, name in oracles().items()}
         for name in sorted(names, key=sharing_order):
-            found[name] = self._pairs(
-                self._prepared.scores(name, partial(self._trial.scores, name, self._labelled))
-            )
+            found[name] = self._pairs(self._prepared.scores(name, partial(self._fits.scores, name)))
             if oracle := oracle_of.get(name):
-                found[oracle] = self._pairs(
-                    self._prepared.scores(oracle, partial(self._trial.by_layer, name))
-                )
+                found[oracle] = self._pairs(self._prepared.scores(oracle, partial(self._fits.by_layer, name)))
         return found
 
     def _taught(self) -> Pairs:
@@ -116,22 +112,24 @@ class Protocol:
         every_text = [row.text for part in self._parts for row in self._rows[part]]
         texts, queries, prepared = [every_text[row] for row in rows], self._queries[rows], self._prepared
         makers = {
-            "dropout": lambda: DropoutVoters(prepared.encoder, new_detector("dropout-mean").dropout_passes),
+            "dropout": lambda: DropoutPasses(prepared.encoder, new_detector("dropout-mean").dropout_passes),
             "ensemble": lambda: Ensemble(prepared.encoder, [prepared.classifier(seed) for seed in SEEDS]),
         }
         found = {name: self._pairs(scores, fewer) for name, scores in ours.items()}
-        for kind, voters in makers.items():
+        for kind, extra_passes in makers.items():
             torch.manual_seed(0)
             votes = prepared.array(
                 f"{kind}-votes",
-                lambda voters=voters: voters()(texts, queries.logits.to(prepared.encoder.device)),
+                lambda extra_passes=extra_passes: extra_passes()(
+                    texts, queries.logits.to(prepared.encoder.device)
+                ),
             )
             voted = replace(queries, votes=torch.from_numpy(votes))
-            trial = Trial(self._reference, self._classes, self._held_out, voted)
             labelled = voted[: len(fewer["calibration"])], self._labels("calibration")
+            fits = SharedFits(self._reference, self._classes, self._held_out, voted, labelled)
             for name in (name for name in VOTING if name.startswith(kind)):
                 scores = np.zeros(len(self._queries))
-                scores[rows] = trial.scores(name, labelled).numpy()
+                scores[rows] = fits.scores(name).numpy()
                 found[name] = self._pairs(scores, fewer)
         return found
 
@@ -148,4 +146,4 @@ class Protocol:
         return self._queries[self._places[part]]
 
     def _labels(self, part: str) -> torch.Tensor:
-        return torch.tensor(output_numbers([row.label for row in self._rows[part]], self._prepared.labels))
+        return torch.tensor(list(right_outputs(self._rows[part], self._prepared.labels).values()))

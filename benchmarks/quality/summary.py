@@ -16,7 +16,7 @@ from benchmarks.quality.protocol import (
     published,
 )
 from layerwatch.detectors import DEFAULT_DETECTOR as DEFAULT
-from layerwatch.evaluation.trial import oracles
+from layerwatch.evaluation.shared_fits import oracles
 
 # AUROC and FPR95 from Table 2 of Darrin et al. (2024), for the layer scores mahalanobis, cosine and irw.
 _PAPER_BY_AGGREGATION = {

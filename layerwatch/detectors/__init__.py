@@ -1,3 +1,3 @@
-"""Mathematics only: tensors in, tensors out. Everywhere, a higher score means stranger."""
+"""The mathematics of detection: tensors in, tensors out. Everywhere, a higher score means stranger."""
 
 DEFAULT_DETECTOR = "multiview"  # here, so that `--help` can name it without importing torch

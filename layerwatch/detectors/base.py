@@ -57,14 +57,17 @@ class Features:
 
 
 class Scores(NamedTuple):
+    """A detector's output. Higher means stranger."""
+
     total: Tensor  # (n,)
     layers: Tensor  # (n, L), in standard deviations of normal text
 
 
 class Learner(nn.Module):
-    """Settings go to the constructor. All that `fit` learns is tensors, so saving needs no pickle."""
+    """Takes its settings in the constructor and learns only tensors, so saving needs no pickle."""
 
     def learn(self, **tensors: Tensor) -> None:
+        """Keep each as an attribute that is saved with the profile, under that name."""
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.contiguous())
 
@@ -108,13 +111,28 @@ class Aggregator(Learner, ABC):
 
 
 class Detector(Learner, ABC):
-    """A whole method, from features to scores. The attributes say what it needs of the encoder."""
+    """A base for your own detector, with layer scores of its own. `SimpleDetector` needs none.
+
+    The constructor's arguments with a number, string or flag as their default become options, as in
+    `--detector NAME:layer=3`. NAME is an entry point in the group `layerwatch.detectors`. Keep all that
+    is learned through `learn`, and say with the class attributes what the encoder must supply.
+
+    >>> class Norms(Detector):
+    ...     def fit(self, reference, classes, held_out):
+    ...         norms = held_out.mean.norm(dim=2)
+    ...         self.learn(usual=norms.mean(0), spread=norms.std(0))
+    ...         return self
+    ...
+    ...     def score(self, features):
+    ...         layers = (features.mean.norm(dim=2) - self.usual) / self.spread
+    ...         return Scores(layers.mean(1), layers)
+    """
 
     needs_head = False  # two logits or more
     needs_members = False  # `Features.votes` from an ensemble
     dropout_passes = 0  # `Features.votes` from this many passes
 
-    def check(self, sample: Features) -> None:
+    def check(self, features: Features) -> None:
         """Refuse a model whose features it cannot use, before the reference is encoded."""
 
     @abstractmethod
@@ -136,24 +154,25 @@ class Streaming(Detector):
         return self.fit_stream([(reference, classes)], held_out)
 
     @abstractmethod
-    def fit_stream(self, chunks: Iterable[tuple[Features, Tensor]], held_out: Features) -> Self:
-        """Like `fit`, from chunks in random order. Class ids may have gaps."""
+    def fit_stream(
+        self, chunks: Iterable[tuple[Features, Tensor]], held_out: Features, confirmed: int = 0
+    ) -> Self:
+        """Like `fit`, from chunks in random order. Class ids may have gaps.
+
+        The first `confirmed` rows come from reviewers: whatever rows it keeps, it keeps those as well.
+        """
 
 
 class Adaptable(Detector):
-    """Has more use for reviewers' decisions than a longer reference."""
+    """Learns weights for its layers from the texts that reviewers confirmed as OOD."""
 
     @property
     @abstractmethod
     def weighted(self) -> bool:
-        """Whether `weigh` has changed its scores."""
+        """Whether `weight_layers` has changed its scores."""
 
     @abstractmethod
-    def reserve(self, rows: int) -> None:
-        """The next fit's reference begins with this many rows, which any sample of it must hold as well."""
-
-    @abstractmethod
-    def weigh(self, before: Self, held_out: Features, confirmed: Features, ood: Features) -> Self:
+    def weight_layers(self, before: Self, held_out: Features, confirmed: Features, ood: Features) -> Self:
         """After `fit`, favour the layers that tell `ood` from the normal rows `held_out` and `confirmed`.
 
         The reference holds `confirmed`, so all are scored by `before`, a detector fitted without them.

@@ -14,13 +14,15 @@ from layerwatch.detectors.standardise import Standardiser, by_depth
 class Fusion(Detector):
     """The sum of four views, each standardised on held-out normal rows:
 
-    1. Mahalanobis distance of unit-length mean-pooled states to the nearest class, standardised by
-       layer and averaged with weights that rise linearly with depth;
+    1. Mahalanobis distance (Lee et al., 2018) of unit-length mean states to the nearest class,
+       standardised by layer and averaged with weights that rise linearly with depth;
     2. the same on first-token states as they are, from layer 1 on (layer 0's is a constant);
     3. cosine distance to the nearest reference row, on the last layer's mean;
     4. energy, -logsumexp(logits) (Liu et al., 2020), at half weight, given two logits or more.
 
-    The layer scores that it reports are those of the first view.
+    The layer scores that it reports are those of the first view. It has no options.
+
+    >>> profile = layerwatch.fit(model, texts, detector="fusion")  # doctest: +SKIP
     """
 
     weights: Tensor  # (views,)

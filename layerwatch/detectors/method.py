@@ -14,6 +14,8 @@ Default = bool | int | float | str | tuple[str, ...]
 
 @dataclass(frozen=True)
 class Method:
+    """Builds one kind of detector from its options."""
+
     build: Callable[..., Detector]
     options: Mapping[str, Default]
 

@@ -1,4 +1,4 @@
-"""The default detector: five views of a message, allowing for its length, summed on one scale."""
+"""The default detector."""
 
 from collections.abc import Iterable
 from typing import Self
@@ -20,18 +20,20 @@ _CHUNK = 1_024
 
 
 class MultiView(Streaming, Adaptable):
-    """docs/detectors.md gives the views, and the reasons for them.
+    """The sum of five views, each standardised with an allowance for the text's length. It has no options.
 
-    Two see text of another kind: Mahalanobis distances of the mean states and of the first token's.
-    Three see new meaning in the same kind: the relative Mahalanobis distance (Ren et al., 2021), and
+    Two see text of another kind: Mahalanobis distances (Lee et al., 2018) of the mean states and of the first
+    token's. Three see new meaning in the same kind: the relative Mahalanobis distance (Ren et al., 2021), and
     the nearest neighbour in a blend of all layers and in the last. Those count for 1 - 2/C, since with
     few classes new text need not fall between them.
+
+    >>> profile = layerwatch.fit(model, texts, detector="multiview")  # doctest: +SKIP
     """
 
     blend: Tensor  # (L,) each layer's weight in the blend
     class_axes: Tensor  # (L, min(C, d), d) whitened directions in which the class means differ
     weights: Tensor  # (views,)
-    extra: Tensor | None  # (columns,) what `weigh` adds to each column's weight
+    extra: Tensor | None  # (columns,) what `weight_layers` adds to each column's weight
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,22 +43,20 @@ class MultiView(Streaming, Adaptable):
         self.columns = LengthStandardiser()
         self.views = Standardiser()
         self.register_buffer("extra", None)
-        self._reserved = 0
 
     @property
     def weighted(self) -> bool:
         return self.extra is not None
 
-    def reserve(self, rows: int) -> None:
-        self._reserved = rows
-
-    def fit_stream(self, chunks: Iterable[tuple[Features, Tensor]], held_out: Features) -> Self:
+    def fit_stream(
+        self, chunks: Iterable[tuple[Features, Tensor]], held_out: Features, confirmed: int = 0
+    ) -> Self:
         spread = normalize(held_out.mean, dim=2).var(0).sum(1).sqrt()
         depth = torch.arange(1, len(spread) + 1, device=spread.device)
         self.learn(blend=torch.where(spread > 1e-5, depth / spread, 0.0))
         mean, first = Moments(self._states(held_out).mean(0)), Moments(held_out.first[:, 1:].mean(0))
-        bank, room = [], BANK_ROWS + self._reserved
-        self.extra, self._reserved = None, 0
+        bank, room = [], BANK_ROWS + confirmed
+        self.extra = None
         for features, classes in chunks:
             for rows, theirs in zip(features.split(_CHUNK), classes.split(_CHUNK), strict=True):
                 mean.add(states := self._states(rows), theirs)
@@ -64,8 +64,8 @@ class MultiView(Streaming, Adaptable):
                 if room:
                     bank.append(states[:room, -2:].clone())
                     room -= len(bank[-1])
-        self.mean.take(mean.gaussians(_SHRINKAGE))
-        self.first.take(first.gaussians(_SHRINKAGE))
+        self.mean.use_gaussians(mean.gaussians(_SHRINKAGE))
+        self.first.use_gaussians(first.gaussians(_SHRINKAGE))
         self._fit_classes(mean.shares)
         last, blended = torch.cat(bank).unbind(1)
         white = (blended - self.mean.centre[-1]) @ self.mean.whitener[-1]
@@ -75,7 +75,7 @@ class MultiView(Streaming, Adaptable):
         self.views.fit(self._views(self.columns.transform(columns, held_out.lengths)))
         return self
 
-    def weigh(self, before: Self, held_out: Features, confirmed: Features, ood: Features) -> Self:
+    def weight_layers(self, before: Self, held_out: Features, confirmed: Features, ood: Features) -> Self:
         chunks = Features.join([held_out, confirmed, ood]).split(_CHUNK)
         columns = torch.cat([before._standardised(chunk) for chunk in chunks])
         # The score is linear in the columns, so each one's weight is what it gives alone.
@@ -96,9 +96,9 @@ class MultiView(Streaming, Adaptable):
 
     def _fit_classes(self, shares: Tensor) -> None:
         _, spread, axes = torch.linalg.svd(self.mean.means[:-1] * shares.sqrt()[:, None], full_matrices=False)
-        trust = 1 - 2 / len(shares)
+        weight = 1 - 2 / len(shares)
         # One class means that there were no labels, and then only neighbours know the reference's shape.
-        meaning = [0.5 * trust, trust, 0.5 * trust] if len(shares) > 1 else [0.0, 1.0, 0.5]
+        meaning = [0.5 * weight, weight, 0.5 * weight] if len(shares) > 1 else [0.0, 1.0, 0.5]
         self.learn(
             class_axes=(axes * (spread / (1 + spread.square()).sqrt())[:, :, None]).float(),
             weights=self.blend.new_tensor([1.0, 0.5, *meaning]),

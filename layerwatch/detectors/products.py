@@ -5,9 +5,8 @@ import platform
 import torch
 from torch import Tensor
 
-HAS_ONEDNN = platform.machine().lower() in ("x86_64", "amd64") and hasattr(
-    torch.ops.mkldnn, "_linear_pointwise"
-)
+_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+HAS_ONEDNN = _IS_X86 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def dot_products(rows: Tensor, others: Tensor) -> Tensor:

@@ -27,9 +27,16 @@ class LayerView(Learner):
 
 
 class SimpleDetector(Detector):
-    """Write `total`, and `fit_total` if there is something to learn.
+    """A base for your own detector: write `total`, and `fit_total` if there is something to learn.
 
-    Reviewers and the watcher read a verdict's layer scores, so a `LayerView` supplies those.
+    The layer scores in its verdicts are Mahalanobis distances. See `Detector` for options and plug-ins.
+
+    >>> class Centroid(SimpleDetector):
+    ...     def fit_total(self, reference, classes):
+    ...         self.learn(centre=reference.mean[:, -1].mean(0))
+    ...
+    ...     def total(self, features):
+    ...         return (features.mean[:, -1] - self.centre).norm(dim=1)
     """
 
     def __init__(self) -> None:

@@ -31,7 +31,7 @@ class Standardiser(Learner):
 class LengthStandardiser(Learner):
     """Standardises each column, after adding what a text's length hides.
 
-    A mean over n tokens wanders by about 1/sqrt(n), so a long strange text can lie nearer the centre than a
+    A mean over n tokens varies by about 1/sqrt(n), so a long strange text can lie nearer the centre than a
     short normal one. Each column is regressed on 1/sqrt(n), from the median length to the longest seen.
     Length only ever raises a score: among long texts, a short one must not be excused for being short.
     """
@@ -46,23 +46,22 @@ class LengthStandardiser(Learner):
 
     def fit(self, columns: Tensor, lengths: Tensor) -> Self:
         self.learn(bounds=torch.stack([lengths.quantile(0.5), lengths.max()]))
-        wander = self._wander(lengths).double()
-        centred = wander - wander.mean()
-        slopes = (
-            centred @ (columns.double() - columns.double().mean(0)) / centred.square().sum().clamp(min=1e-12)
-        )
-        self.learn(usual=wander.mean(0, keepdim=True).float(), slopes=slopes.float())
+        roots = self._inverse_root(lengths).double()
+        centred = roots - roots.mean()
+        deviations = columns.double() - columns.double().mean(0)
+        slopes = centred @ deviations / centred.square().sum().clamp(min=1e-12)
+        self.learn(usual=roots.mean(0, keepdim=True).float(), slopes=slopes.float())
         self.rest.fit(self._raised(columns, lengths))
         return self
 
     def transform(self, columns: Tensor, lengths: Tensor) -> Tensor:
         return self.rest.transform(self._raised(columns, lengths))
 
-    def _wander(self, lengths: Tensor) -> Tensor:
+    def _inverse_root(self, lengths: Tensor) -> Tensor:
         return lengths.clamp(self.bounds[0], self.bounds[1]).rsqrt()
 
     def _raised(self, columns: Tensor, lengths: Tensor) -> Tensor:
-        return columns + ((self.usual - self._wander(lengths))[:, None] * self.slopes).clamp(min=0)
+        return columns + ((self.usual - self._inverse_root(lengths))[:, None] * self.slopes).clamp(min=0)
 
 
 def by_depth(layers: Tensor) -> Tensor:

@@ -31,6 +31,7 @@ STYLE: Any = {
     "lines.linewidth": 1.8,
 }
 _GUIDE: dict[str, Any] = {"color": "#8a929d", "linewidth": 1, "linestyle": "--"}
+_Draw = Callable[[Axes, Evaluation], None]
 
 
 class Chart(NamedTuple):
@@ -44,42 +45,28 @@ def colour(index: int) -> str:
 
 
 def separation_charts(evaluation: Evaluation) -> Iterator[Chart]:
-    yield _chart(_roc, evaluation, "ROC curve", "The dots mark the profile's threshold.")
-    yield _chart(
-        _precision,
-        evaluation,
-        "Precision and recall",
-        "Precision depends on the mix: here, on the files' sizes.",
-    )
-    yield _chart(_histogram, evaluation, "Scores", "Rows to the right of the dashed threshold are flagged.")
-    yield _chart(
-        _layers,
-        evaluation,
-        "AUROC by layer",
-        "Early layers tend to see style and language, and late ones meaning.",
-    )
+    yield _chart(evaluation, _roc, "ROC curve", "The dots mark the profile's threshold.")
+    caption = "Precision depends on the mix: here, on the files' sizes."
+    yield _chart(evaluation, _precision, "Precision and recall", caption)
+    yield _chart(evaluation, _histogram, "Scores", "Rows to the right of the dashed threshold are flagged.")
+    caption = "Early layers tend to see style and language, and late ones meaning."
+    yield _chart(evaluation, _layers, "AUROC by layer", caption)
     if "importance" in evaluation.record["ood"][0]:
         caption = (
             "Shapley values. A file's bars add up to its lead over known rows of the same predicted class."
         )
-        yield _chart(_importance, evaluation, "Each layer's importance", caption, width=10.4)
+        yield _chart(evaluation, _importance, "Each layer's importance", caption, width=10.4)
 
 
 def confidence_charts(evaluation: Evaluation) -> Iterator[Chart]:
-    if evaluation.answers:
+    if evaluation.predictions:
         caption = "Below the diagonal is overconfident. A dot's area shows its share of the rows."
-        yield _chart(_reliability, evaluation, "Reliability diagram", caption)
+        yield _chart(evaluation, _reliability, "Reliability diagram", caption)
         caption = "The error rate among the rows kept, when the most doubtful go to a person."
-        yield _chart(_risk, evaluation, "Risk and coverage", caption)
+        yield _chart(evaluation, _risk, "Risk and coverage", caption)
 
 
-def _chart(
-    draw: Callable[[Axes, Evaluation], None],
-    evaluation: Evaluation,
-    title: str,
-    caption: str,
-    width: float = 5,
-) -> Chart:
+def _chart(evaluation: Evaluation, draw: _Draw, title: str, caption: str, width: float = 5) -> Chart:
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(width, 3.4), layout="constrained")
         draw(figure.subplots(), evaluation)
@@ -144,8 +131,10 @@ def _importance(axes: Axes, evaluation: Evaluation) -> None:
 
 def _reliability(axes: Axes, evaluation: Evaluation) -> None:
     axes.plot([0, 1], [0, 1], **_GUIDE)
-    for (whose, answers), shade in zip(evaluation.answers.items(), (KNOWN, COLOURS[-2]), strict=False):
-        confidence, accuracy, share = answers.reliability()
+    for (whose, predictions), shade in zip(
+        evaluation.predictions.items(), (KNOWN, COLOURS[-2]), strict=False
+    ):
+        confidence, accuracy, share = predictions.reliability()
         axes.plot(confidence, accuracy, color=shade, linewidth=1, label=f"The {whose}")
         axes.scatter(confidence, accuracy, 12 + 300 * share, color=shade, alpha=0.8, clip_on=False)
     axes.legend(loc="upper left")
@@ -153,12 +142,11 @@ def _reliability(axes: Axes, evaluation: Evaluation) -> None:
 
 
 def _risk(axes: Axes, evaluation: Evaluation) -> None:
-    answers = evaluation.answers["classifier"]
-    coverage = np.arange(1, len(answers.wrong) + 1) / len(answers.wrong)
-    axes.plot(
-        coverage, answers.risks(-answers.confidence), color=KNOWN, label="By the classifier's confidence"
-    )
-    axes.plot(coverage, answers.risks(answers.score), color=COLOURS[-2], label="By the detector's score")
+    predictions = evaluation.predictions["classifier"]
+    coverage = np.arange(1, len(predictions.wrong) + 1) / len(predictions.wrong)
+    by_confidence, by_score = predictions.risks(-predictions.confidence), predictions.risks(predictions.score)
+    axes.plot(coverage, by_confidence, color=KNOWN, label="By the classifier's confidence")
+    axes.plot(coverage, by_score, color=COLOURS[-2], label="By the detector's score")
     axes.legend(loc="upper left")
     _shares(axes, "Rows kept", "Error rate")
-    axes.set_ylim(0, min(1.02, max(2 * float(answers.wrong.mean()), 0.02)))
+    axes.set_ylim(0, min(1.02, max(2 * float(predictions.wrong.mean()), 0.02)))

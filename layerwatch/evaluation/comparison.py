@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,15 @@ from layerwatch.errors import InputError
 from layerwatch.evaluation.bootstrap import mean_auroc_interval
 from layerwatch.evaluation.samples import MAX_ROWS, Sample, Scored
 from layerwatch.evaluation.separation import Separation, best_column
-from layerwatch.evaluation.trial import Trial, oracles, sharing_order, variants
-from layerwatch.monitor.encoder.encoder import Voters
-from layerwatch.monitor.encoder.extra_passes import DropoutVoters, Ensemble
+from layerwatch.evaluation.shared_fits import SharedFits, oracles, sharing_order, variants
+from layerwatch.monitor.encoder.encoder import ExtraPasses
+from layerwatch.monitor.encoder.extra_passes import DropoutPasses, Ensemble
 from layerwatch.monitor.fitting import splits
 from layerwatch.monitor.fitting.labels import map_labels
-from layerwatch.monitor.fitting.reference import class_ids, class_numbers, encode_rows
+from layerwatch.monitor.fitting.reference import class_ids, encode_rows, encode_with_classes
 from layerwatch.monitor.profile.inputs import Progress, Texts, as_rows
 from layerwatch.monitor.profile.profile import EXAMPLE_CHARS, Profile, finite
-from layerwatch.text import Text, digest, unjoined
+from layerwatch.text import digest, unjoined
 
 _RESAMPLES = 200
 # Of the labelled known rows: supervised methods learn from them, and none is ranked on them.
@@ -34,15 +35,24 @@ _TUNING_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Compare:
-    """What a comparison may use beside the profile."""
+    """Asks `evaluate` to fit every method anew, and to rank them all.
 
-    reference: Texts | None = None  # by default, the texts that the profile holds
-    dropout: bool = False  # rank the dropout methods too, at ten more passes a text
-    members: Sequence[str | Path] = ()  # rank ensembles of these and the profile's model too
+    Args:
+        reference: The texts to fit on. By default, those that the profile holds.
+        dropout: Also rank the dropout methods, at ten more passes a text.
+        members: Also rank ensembles of these models and the profile's.
+
+    >>> found = layerwatch.evaluate(profile, known, {"ood": ood_texts}, compare=Compare())  # doctest: +SKIP
+    >>> best = found.record["comparison"]["methods"][0]["detector"]  # doctest: +SKIP
+    """
+
+    reference: Texts | None = None
+    dropout: bool = False
+    members: Sequence[str | Path] = ()
 
 
 class Comparison:
-    """The constructor refuses wrong input, before any time is spent on encoding."""
+    """One ranking of the methods. Its constructor refuses wrong input before time is spent on encoding."""
 
     def __init__(self, settings: Compare, profile: Profile, samples: Sequence[Sample]) -> None:
         self._profile = profile
@@ -54,45 +64,50 @@ class Comparison:
         try:
             self._numbers = map_labels(reference.labels, encoder.labels)
         except InputError:  # they only group the reference, which any labels can
-            self._numbers = {
-                label: len(encoder.labels) + i for i, label in enumerate(sorted(reference.labels))
-            }
+            self._numbers = {name: i for i, name in enumerate(sorted(reference.labels), len(encoder.labels))}
         self._ensemble = Ensemble(encoder, settings.members) if settings.members else None
         self._dropout = settings.dropout or profile.fit.detector.dropout_passes > 0
+        self._dropout_passes = cache(partial(DropoutPasses, encoder))
 
     def run(
         self, known: Scored, labels: dict[int, int], ood: Sequence[Scored], progress: Progress
     ) -> dict[str, Any]:
-        """`labels` gives the right output by place in `known`."""
+        """`labels` gives the right output by index in `known`."""
+        encoder = self._profile.encoder
         tuning, ranked = _set_aside(known.sample.rows, labels)
         sizes = [len(ranked), *(len(each.scores) for each in ood)]
         everything = Features.join([known.features, *(each.features for each in ood)])
         queries = torch.tensor([*ranked, *range(len(known.scores), len(everything))])
         texts = [row.text for each in (known, *ood) for row in each.sample.rows]
-        material = self._encode_reference(progress)
-        trials: dict[Voters | None, tuple[Trial, tuple[Features, Tensor] | None]] = {}
+        right = torch.tensor([labels[index] for index in tuning], device=encoder.device)
+        encoded = progress("Encoding the reference", len(self._fit) + len(self._standardise))
+        with encoder.without_extra_passes():
+            reference, classes = encode_with_classes(encoder, self._fit, self._numbers, encoded)
+            held_out = encode_rows(encoder, self._standardise, encoded)
 
-        def prepared(voters: Voters | None) -> tuple[Trial, tuple[Features, Tensor] | None]:
-            if voters not in trials:
-                features = everything
-                if voters and voters is not self._profile.encoder.voters:
-                    features = self._with_votes(voters, texts, everything, progress)
-                right = torch.tensor([labels[place] for place in tuning], device=features.mean.device)
-                labelled = (features[torch.tensor(tuning)], right) if tuning else None
-                trials[voters] = Trial(*material, features[queries]), labelled
-            return trials[voters]
+        @cache
+        def fits_with(passes: ExtraPasses | None) -> SharedFits:
+            features = everything
+            if passes and passes is not encoder.extra_passes:
+                voted, votes = progress("Running further passes", len(texts)), []
+                for start in range(0, len(texts), encoder.chunk):
+                    rows = slice(start, start + encoder.chunk)
+                    votes.append(passes(texts[rows], features.logits[rows]))
+                    voted(len(votes[-1]))
+                features = replace(features, votes=torch.cat(votes))
+            labelled = (features[torch.tensor(tuning)], right) if tuning else None
+            return SharedFits(reference, class_ids(classes), held_out, features[queries], labelled)
 
         skipped: dict[str, list[str]] = defaultdict(list)
         ranking, best_layers = [], []
         names, oracle_of = self._names(skipped), {name: oracle for oracle, name in oracles().items()}
         advance = progress("Ranking the methods", len(names))
-        dropouts: dict[int, Voters] = {}
         for name in names:
             try:
-                trial, labelled = prepared(self._voters(new_detector(name), dropouts))
-                ranking.append(_rank(name, trial.scores(name, labelled)[:, None], sizes))
+                fits = fits_with(self._extra_passes(new_detector(name)))
+                ranking.append(_rank(name, fits.scores(name)[:, None], sizes))
                 if name in oracle_of:
-                    best_layers.append(_rank(oracle_of[name], trial.by_layer(name), sizes))
+                    best_layers.append(_rank(oracle_of[name], fits.by_layer(name), sizes))
             except InputError as error:
                 skipped[str(error)].append(name)
             except Exception as error:
@@ -119,39 +134,19 @@ class Comparison:
                 skipped[str(error)].append(method)
         return sorted(order, key=order.__getitem__)
 
-    def _encode_reference(self, progress: Progress) -> tuple[Features, Tensor, Features]:
-        encoder = self._profile.encoder
-        advance = progress("Encoding the reference", len(self._fit) + len(self._standardise))
-        with encoder.without_votes():
-            reference, held_out = (
-                encode_rows(encoder, rows, advance) for rows in (self._fit, self._standardise)
-            )
-        return reference, class_ids(class_numbers(self._fit, self._numbers, encoder, reference)), held_out
-
-    def _voters(self, detector: Detector, dropouts: dict[int, Voters]) -> Voters | None:
+    def _extra_passes(self, detector: Detector) -> ExtraPasses | None:
         encoder, passes = self._profile.encoder, detector.dropout_passes
         if detector.needs_members:
             if self._ensemble is None and not encoder.members:
                 raise InputError("It needs other classifiers for the task: name each with --member.")
-            return self._ensemble or encoder.voters
+            return self._ensemble or encoder.extra_passes
         if not passes:
             return None
         if passes == self._profile.fit.detector.dropout_passes:
-            return encoder.voters
+            return encoder.extra_passes
         if not self._dropout:
             raise InputError("It costs more passes of the model: ask for it with --dropout.")
-        if passes not in dropouts:
-            dropouts[passes] = DropoutVoters(encoder, passes)
-        return dropouts[passes]
-
-    def _with_votes(
-        self, voters: Voters, texts: list[Text], features: Features, progress: Progress
-    ) -> Features:
-        advance, size, votes = progress("Running further passes", len(texts)), self._profile.encoder.chunk, []
-        for start in range(0, len(texts), size):
-            votes.append(voters(texts[start : start + size], features.logits[start : start + size]))
-            advance(len(votes[-1]))
-        return replace(features, votes=torch.cat(votes))
+        return self._dropout_passes(passes)
 
 
 def _stored_reference(profile: Profile) -> list[Row]:
@@ -165,11 +160,11 @@ def _stored_reference(profile: Profile) -> list[Row]:
 
 
 def _set_aside(rows: list[Row], labels: dict[int, int]) -> tuple[list[int], list[int]]:
-    """The places of the rows to tune on, and of those to rank on. No text is in both."""
-    place_of = {digest(rows[place].text): place for place in labels}
-    chosen = set(sorted(place_of)[: int(len(place_of) * _TUNING_SHARE)])
-    ranked = [place for place, row in enumerate(rows) if digest(row.text) not in chosen]
-    return sorted(place_of[key] for key in chosen), ranked
+    """The indices of the rows to tune on, and of those to rank on. No text is in both."""
+    index_of = {digest(rows[index].text): index for index in labels}
+    chosen = set(sorted(index_of)[: int(len(index_of) * _TUNING_SHARE)])
+    ranked = [index for index, row in enumerate(rows) if digest(row.text) not in chosen]
+    return sorted(index_of[key] for key in chosen), ranked
 
 
 def _rank(name: str, columns: Tensor, sizes: list[int]) -> dict[str, Any]:

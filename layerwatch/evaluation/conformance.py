@@ -1,4 +1,7 @@
-"""What every detector must do, ours or a plug-in's. Each check takes a name, as `--detector` does.
+"""What every detector must do, ours or a plug-in's.
+
+Each of `CHECKS` takes a detector's name, as `--detector` does, and optionally a device. It fits that detector
+on made-up features, and raises `AssertionError` with what is wrong.
 
 >>> for check in CHECKS:
 ...     check("energy")
@@ -118,9 +121,8 @@ CHECKS: tuple[Callable[..., None], ...] = (
 
 def _agree(one: Detector, other: Detector, device: str) -> bool:
     rows = draw(20, 10).to(device)
-    return all(
-        torch.allclose(a, b, atol=1e-4) for a, b in zip(one.score(rows), other.score(rows), strict=True)
-    )
+    first, second = (torch.column_stack(each.score(rows)) for each in (one, other))
+    return torch.allclose(first, second, atol=1e-4)
 
 
 def _require(holds: bool, problem: str) -> None:

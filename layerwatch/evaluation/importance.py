@@ -22,7 +22,7 @@ def shapley_values(score: Callable[[Features], Tensor], known: Features, ood: Fe
     """
     generator, names = torch.Generator().manual_seed(0), players(ood)
     ood = ood[torch.randperm(len(ood), generator=generator).repeat(_PAIRS)[:_PAIRS]]
-    known = known[_partners(known, ood, generator)]
+    known = known[_like_rows(known, ood, generator)]
     turns = torch.rand(_PAIRS, len(names), generator=generator).argsort(1).to(ood.mean.device)
     values = torch.zeros(len(names), dtype=torch.float64)
     for turn in (turns, len(names) - 1 - turns):
@@ -31,7 +31,7 @@ def shapley_values(score: Callable[[Features], Tensor], known: Features, ood: Fe
     return dict(zip(names, values.tolist(), strict=True))
 
 
-def _partners(known: Features, ood: Features, generator: torch.Generator) -> Tensor:
+def _like_rows(known: Features, ood: Features, generator: torch.Generator) -> Tensor:
     """A random known row for each OOD row: of its predicted class, as layers of two classes look strange."""
     preference = torch.rand(len(ood), len(known), generator=generator)
     if known.logits.shape[1]:

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from layerwatch.detectors.confidence.softmax import MaxSoftmax
 from layerwatch.detectors.wilson import wilson_interval
 from layerwatch.errors import InputError
-from layerwatch.evaluation.answers import Answers
 from layerwatch.evaluation.bootstrap import estimate
 from layerwatch.evaluation.comparison import Compare, Comparison
 from layerwatch.evaluation.importance import shapley_values
-from layerwatch.evaluation.samples import MAX_ROWS, Sample, Scored, labelled_rows, read_sample, score_sample
+from layerwatch.evaluation.predictions import Predictions
+from layerwatch.evaluation.samples import MAX_ROWS, Sample, Scored, read_sample, score_sample
 from layerwatch.evaluation.separation import Separation
+from layerwatch.monitor.fitting.labels import right_outputs
 from layerwatch.monitor.profile.fitted import digest_set
 from layerwatch.monitor.profile.inputs import Progress, Texts, no_progress
 from layerwatch.monitor.profile.profile import Profile, finite
@@ -30,10 +31,12 @@ _FEW_ROWS = 30
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What `evaluate` returns: the figures, and the scores that the report draws."""
+
     record: dict[str, Any]  # every figure, as `--json` prints them
     known: Scored
     ood: list[Scored]
-    answers: dict[str, Answers]  # by whose confidence: `classifier`, and `detector` if it has its own
+    predictions: dict[str, Predictions]  # by whose confidence: `classifier`, and `detector` if it has its own
 
 
 def evaluate(
@@ -47,21 +50,34 @@ def evaluate(
     max_rows: int = MAX_ROWS,
     progress: Progress = no_progress,
 ) -> Evaluation:
-    """How well the profile tells each set in `ood` from `known`: normal text that it has not seen.
+    """Measure how well a profile tells OOD text from normal text. The result's `record` has every figure.
 
-    `importance` adds each layer's Shapley value, and `compare` a ranking of all methods.
+    Args:
+        profile: The profile to measure. Texts that it was fitted on are left out.
+        known: Normal texts that it has not seen. With labels, the classifier's confidence is measured too.
+        ood: Sets of texts that should be flagged, by name.
+        known_name: What the figures call `known`.
+        compare: Also rank all methods on these texts.
+        importance: Also give each layer's Shapley value.
+        max_rows: A larger set is sampled down.
+        progress: As for `fit`.
+
+    >>> evaluation = layerwatch.evaluate(profile, unseen_texts, {"other domain": ood_texts})  # doctest: +SKIP
+    >>> auroc = evaluation.record["ood"][0]["auroc"]  # doctest: +SKIP
     """
     if not isinstance(ood, Mapping) or not ood:
         raise InputError('Give one or more sets of OOD texts by name, as in {"other domain": texts}.')
     samples = [
-        read_sample(name, texts, profile, max_rows) for name, texts in [(known_name, known), *ood.items()]
+        read_sample(name, rows, profile, max_rows) for name, rows in [(known_name, known), *ood.items()]
     ]
     comparison = compare and Comparison(compare, profile, samples)
     calibrated = digest_set(profile.calibration.digests)
-    fresh = np.array([digest(row.text) not in calibrated for row in samples[0].rows])
-    notes = _cautions(samples, int((~fresh).sum()))
+    reused = np.array([digest(row.text) in calibrated for row in samples[0].rows])
+    if reused.sum() <= len(reused) / 10:  # a few recur in any normal traffic, and so belong in the rate
+        reused[:] = False
+    encoder, notes = profile.encoder, _cautions(samples, int(reused.sum()))
     try:
-        labels = dict(zip(*labelled_rows(samples[0], profile), strict=True))
+        labels = right_outputs(samples[0].rows, encoder.labels) if encoder.single_label else {}
     except InputError as error:
         labels = {}
         notes.append(f"The known labels are not used. {error}")
@@ -69,32 +85,27 @@ def evaluate(
         log.warning("%s", note)
 
     normal, *strange = (score_sample(sample, profile, progress) for sample in samples)
-    answers = _answers(profile, normal, labels)
-    # A few of the calibration's texts recur in any normal traffic, and then belong in the rate.
-    flags = normal.flagged[fresh] if _reuses(int((~fresh).sum()), samples[0]) else normal.flagged
+    predictions = _predictions(profile, normal, labels)
+    flags = normal.flagged[~reused]
     record = {
         "schema": SCHEMA,
         "profile": profile.id,
-        "model": profile.encoder.source,
+        "model": encoder.source,
         "detector": profile.fit.detector_name,
         "stated_false_flag_rate": profile.calibration.false_flag_rate,
         "threshold": profile.conformal.threshold,
         "known": _described(normal.sample) | _with_rate({"intervals": {}}, "false_flag_rate", flags),
         "ood": [_against(profile, normal, each, importance) for each in strange],
-        "confidence": {whose: {"rows": len(labels), **estimate(each)} for whose, each in answers.items()},
+        "confidence": {whose: {"rows": len(labels), **estimate(each)} for whose, each in predictions.items()},
         "comparison": comparison and comparison.run(normal, labels, strange, progress),
         "notes": notes,
     }
-    return Evaluation(record, normal, strange, answers)
-
-
-def _reuses(calibration_rows: int, known: Sample) -> bool:
-    return calibration_rows > len(known.rows) / 10
+    return Evaluation(record, normal, strange, predictions)
 
 
 def _cautions(samples: list[Sample], calibration_rows: int) -> list[str]:
     known, notes = samples[0], []
-    if _reuses(calibration_rows, known):
+    if calibration_rows:
         notes.append(
             f"{calibration_rows:,} of the {len(known.rows):,} known rows set the profile's threshold, "
             "so they cannot test it. The false-flag rate leaves them out."
@@ -133,14 +144,16 @@ def _against(profile: Profile, known: Scored, ood: Scored, importance: bool) -> 
     return _described(ood.sample) | measures
 
 
-def _answers(profile: Profile, known: Scored, labels: dict[int, int]) -> dict[str, Answers]:
+def _predictions(profile: Profile, known: Scored, labels: dict[int, int]) -> dict[str, Predictions]:
     if not labels:
         return {}
-    detector, opinions = profile.fit.detector, {"classifier": known.features.logits}
+    detector, logits_of = profile.fit.detector, {"classifier": known.features.logits}
     if isinstance(detector, MaxSoftmax) and type(detector) is not MaxSoftmax:
-        opinions["detector"] = detector.log_probabilities(known.features)
+        logits_of["detector"] = detector.log_probabilities(known.features)
     places, right = list(labels), np.array(list(labels.values()))
     return {
-        whose: Answers.of(logits[places].double().log_softmax(1).cpu().numpy(), right, known.scores[places])
-        for whose, logits in opinions.items()
+        whose: Predictions.of(
+            logits[places].double().log_softmax(1).cpu().numpy(), right, known.scores[places]
+        )
+        for whose, logits in logits_of.items()
     }

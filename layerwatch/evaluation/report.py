@@ -12,6 +12,11 @@ _TOP = 12
 
 
 def render(evaluation: Evaluation) -> str:
+    """The report of what `evaluate` returned. It names the model and the sets, but holds none of the texts.
+
+    >>> evaluation = layerwatch.evaluate(profile, known, {"ood": ood_texts})  # doctest: +SKIP
+    >>> Path("report.html").write_text(render(evaluation), encoding="utf-8")  # doctest: +SKIP
+    """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("layerwatch.evaluation", "."),
         autoescape=True,

@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
 
 from layerwatch.connectors.files import Row
 from layerwatch.detectors.wilson import wilson_interval
 from layerwatch.errors import InputError
+from layerwatch.evaluation.tables import Figures
 from layerwatch.monitor.encoder.encoder import Encoder
 from layerwatch.monitor.encoder.fingerprint import mismatch
 from layerwatch.monitor.fitting.feedback import Feedback
@@ -17,51 +18,23 @@ from layerwatch.monitor.profile.profile import EXAMPLE_CHARS, Profile
 from layerwatch.monitor.profile.verdict import SCHEMA, Verdict
 from layerwatch.text import Text, digest, joined
 
-Figures = dict[str, Any]
 
-_KINDS = {
-    (True, True): "both",
-    (True, False): "only_old",
-    (False, True): "only_new",
-    (False, False): "neither",
-}
+class _Judged(NamedTuple):
+    """A text with both profiles' verdicts."""
 
+    text: Text
+    old: Verdict
+    new: Verdict
 
-class _Tally:
-    """Rows, by which profiles flag them."""
+    @property
+    def flagged_by(self) -> str:
+        if self.old.flagged:
+            return "both" if self.new.flagged else "only_old"
+        return "only_new" if self.new.flagged else "neither"
 
-    def __init__(self) -> None:
-        self.kinds: Counter[str] = Counter()
-
-    def add(self, old: Verdict, new: Verdict) -> None:
-        self.kinds[_KINDS[old.flagged, new.flagged]] += 1
-
-    def record(self) -> Figures:
-        rows, flags = (
-            self.kinds.total(),
-            {kind: self.kinds[kind] for kind in ("both", "only_old", "only_new")},
-        )
-        rates = {side: _rate(flags["both"] + flags[f"only_{side}"], rows) for side in ("old", "new")}
-        return {"rows": rows, **rates, **flags}
-
-
-class _Strangest:
-    """The distinct texts that one profile scores highest."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._kept: dict[bytes, tuple[float, Text, Verdict, Verdict]] = {}
-
-    def add(self, score: float, text: Text, old: Verdict, new: Verdict) -> None:
-        self._kept.setdefault(digest(text), (score, text, old, new))
-        if len(self._kept) > self._limit:
-            del self._kept[min(self._kept, key=lambda key: self._kept[key][0])]
-
-    def records(self, redact: Callable[[str], str]) -> list[Figures]:
-        return [
-            {"text": redact(joined(text))[:EXAMPLE_CHARS], "old": old.fields(), "new": new.fields()}
-            for _, text, old, new in sorted(self._kept.values(), key=lambda kept: -kept[0])
-        ]
+    @property
+    def flag_score(self) -> float:
+        return self.old.score if self.old.flagged else self.new.score
 
 
 class Rollout:
@@ -84,48 +57,43 @@ class Rollout:
     ) -> Figures:
         """The figures that `layerwatch compare --json` prints."""
         left_out = dict.fromkeys(("blank", "in_reference", "reviewed"), 0)
-        every, calibrating = _Tally(), 0
-        classes: defaultdict[str, _Tally] = defaultdict(_Tally)
-        only_old, only_new = _Strangest(examples), _Strangest(examples)
-        for text, old, new in self._verdicts(self._unlearned(as_rows(traffic), left_out, advance)):
-            every.add(old, new)
-            calibrating += digest(text) in self._calibrated
-            if (label := new.prediction or old.prediction) is not None:
-                classes[label].add(old, new)
-            if old.flagged and not new.flagged:
-                only_old.add(old.score, text, old, new)
-            elif new.flagged and not old.flagged:
-                only_new.add(new.score, text, old, new)
-        if not every.kinds:
+        every, calibrating = Counter[str](), 0
+        classes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        strangest: dict[str, dict[bytes, _Judged]] = {"only_old": {}, "only_new": {}}  # each by digest
+        for row in self._judge(self._unlearned(as_rows(traffic), left_out, advance)):
+            key = digest(row.text)
+            every[row.flagged_by] += 1
+            calibrating += key in self._calibrated
+            if (label := row.new.prediction or row.old.prediction) is not None:
+                classes[label][row.flagged_by] += 1
+            if (kept := strangest.get(row.flagged_by)) is not None:
+                kept.setdefault(key, row)
+                if len(kept) > examples:
+                    del kept[digest(min(kept.values(), key=lambda each: each.flag_score).text)]
+        if not every:
             learned = left_out["in_reference"] + left_out["reviewed"]
-            why = f": a profile learned from all {learned:,} of its texts" * bool(learned)
+            why = f": a profile learned from all {learned:,} of its texts" if learned else ""
             raise InputError(f"The traffic has no text to compare the profiles on{why}.")
-        by_class = [{"class": label, **tally.record()} for label, tally in sorted(classes.items())]
-        record = {
+        by_class = [{"class": label, **_flag_rates(counts)} for label, counts in sorted(classes.items())]
+        figures = {
             "schema": SCHEMA,
             "profiles": {"old": _described(self._old), "new": _described(self._new)},
-            "traffic": every.record(),
+            "traffic": _flag_rates(every),
             "left_out": left_out,
-            "examples": {"only_old": only_old.records(redact), "only_new": only_new.records(redact)},
+            "examples": {side: _examples(kept.values(), redact) for side, kept in strangest.items()},
             "classes": sorted(by_class, key=lambda each: -each["only_old"] - each["only_new"]),
             "reviewed": feedback and self._on_reviewed(feedback),
         }
-        return record | {"notes": _cautions(record, calibrating)}
+        return figures | {"notes": _cautions(figures, calibrating)}
 
     def _on_reviewed(self, feedback: Feedback) -> Figures:
-        normal, ood, disputed = feedback.settled()
-        record: Figures = {
-            "learned": len((normal.keys() | ood.keys()) & self._learned),
-            "disputed": len(disputed),
-        }
+        normal, ood, disputed = feedback.by_digest()
+        learned = (normal.keys() | ood.keys()) & self._learned
+        figures: Figures = {"learned": len(learned), "disputed": len(disputed)}
         for kind, rows in (("normal", normal), ("ood", ood)):
-            tally = _Tally()
-            for _, old, new in self._verdicts(
-                row.text for key, row in rows.items() if key not in self._learned
-            ):
-                tally.add(old, new)
-            record[kind] = tally.record()
-        return record
+            judged = self._judge(row.text for key, row in rows.items() if key not in learned)
+            figures[kind] = _flag_rates(Counter(row.flagged_by for row in judged))
+        return figures
 
     def _unlearned(
         self, rows: Iterable[Row], left_out: dict[str, int], advance: Callable[[int], None]
@@ -139,13 +107,13 @@ class Rollout:
             else:
                 yield row.text
 
-    def _verdicts(self, texts: Iterator[Text]) -> Iterator[tuple[Text, Verdict, Verdict]]:
+    def _judge(self, texts: Iterator[Text]) -> Iterator[_Judged]:
         old, new = self._old, self._new
         once = _interchangeable(old.encoder, new.encoder)
         while chunk := list(islice(texts, old.encoder.chunk)):
             features = old.encoder.encode(chunk)
             theirs = features if once else new.encoder.encode(chunk)
-            yield from zip(chunk, old.judge(features), new.judge(theirs), strict=True)
+            yield from map(_Judged, chunk, old.judge(features), new.judge(theirs))
 
 
 def _interchangeable(one: Encoder, other: Encoder) -> bool:
@@ -153,16 +121,24 @@ def _interchangeable(one: Encoder, other: Encoder) -> bool:
     return (
         mismatch(one.fingerprint, other.fingerprint) is None
         and (one.precision, one.max_tokens, one.device) == (other.precision, other.max_tokens, other.device)
-        and not (one.scales or one.voters or other.voters)
+        and not (one.scales or one.extra_passes or other.extra_passes)
     )
 
 
-def _rate(flagged: int, rows: int) -> Figures:
-    return {
-        "flagged": flagged,
-        "rate": flagged / rows if rows else None,
-        "interval": list(wilson_interval(flagged, rows)) if rows else None,
-    }
+def _flag_rates(flagged_by: Counter[str]) -> Figures:
+    figures: Figures = {"rows": (rows := flagged_by.total())}
+    for side in ("old", "new"):
+        flagged = flagged_by["both"] + flagged_by[f"only_{side}"]
+        rate, interval = (flagged / rows, list(wilson_interval(flagged, rows))) if rows else (None, None)
+        figures[side] = {"flagged": flagged, "rate": rate, "interval": interval}
+    return figures | {which: flagged_by[which] for which in ("both", "only_old", "only_new")}
+
+
+def _examples(rows: Iterable[_Judged], redact: Callable[[str], str]) -> list[Figures]:
+    return [
+        {"text": redact(joined(text))[:EXAMPLE_CHARS], "old": old.fields(), "new": new.fields()}
+        for text, old, new in sorted(rows, key=lambda row: -row.flag_score)
+    ]
 
 
 def _described(profile: Profile) -> Figures:
@@ -174,9 +150,9 @@ def _described(profile: Profile) -> Figures:
     }
 
 
-def _cautions(record: Figures, calibrating: int) -> list[str]:
-    notes, rows, reviewed = [], record["traffic"]["rows"], record["reviewed"]
-    if count := record["left_out"]["reviewed"]:
+def _cautions(figures: Figures, calibrating: int) -> list[str]:
+    notes, rows, reviewed = [], figures["traffic"]["rows"], figures["reviewed"]
+    if count := figures["left_out"]["reviewed"]:
         notes.append(
             f"Reviewed rows are left out ({count:,}). They are mostly flags, so both rates are too low, "
             "most of all that of the profile which flagged them. Later traffic gives a fairer comparison."

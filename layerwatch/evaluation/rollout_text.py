@@ -1,11 +1,9 @@
 """A comparison of two profiles, as lines for a terminal."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from layerwatch.evaluation.tables import Figures
 from layerwatch.text import printable
-
-Figures = dict[str, Any]
 
 _CLASSES = 10
 _TEXT_CHARS = 100
@@ -16,20 +14,21 @@ _LEFT_OUT = {
 }
 
 
-def lines(record: Figures) -> Iterator[str]:
-    for part in (_overview, _examples, _classes, _reviewed):
-        if found := list(part(record)):
-            yield from map(printable, [""] * (part is not _overview) + found)
+def lines(figures: Figures) -> Iterator[str]:
+    yield from map(printable, _overview(figures))
+    for part in (_examples, _classes, _reviewed):
+        if found := list(part(figures)):
+            yield from map(printable, ["", *found])
 
 
-def _overview(record: Figures) -> Iterator[str]:
-    traffic = record["traffic"]
-    for side, profile in record["profiles"].items():
+def _overview(figures: Figures) -> Iterator[str]:
+    traffic = figures["traffic"]
+    for side, profile in figures["profiles"].items():
         yield (
             f"{side.title():<10} {profile['id']}: {profile['detector']} on {profile['model']}, "
             f"set to {profile['stated_false_flag_rate'] * 100:g}% false flags"
         )
-    left_out = ", ".join(f"{count:,} {_LEFT_OUT[why]}" for why, count in record["left_out"].items() if count)
+    left_out = ", ".join(f"{count:,} {_LEFT_OUT[why]}" for why, count in figures["left_out"].items() if count)
     yield f"{'Rows':<10} {traffic['rows']:,} compared; left out: {left_out or 'none'}"
     for side in ("old", "new"):
         yield f"{side.title() + ' flags':<10} {_rate(traffic[side])}"
@@ -39,18 +38,18 @@ def _overview(record: Figures) -> Iterator[str]:
     )
 
 
-def _examples(record: Figures) -> Iterator[str]:
+def _examples(figures: Figures) -> Iterator[str]:
     for side in ("old", "new"):
-        if examples := record["examples"][f"only_{side}"]:
+        if examples := figures["examples"][f"only_{side}"]:
             yield f"The strangest that only the {side} profile flags"
             yield f"  {'old p':>7} {'new p':>7}  text"
         for example in examples:
-            text = example["text"][:_TEXT_CHARS] + "..." * (len(example["text"]) > _TEXT_CHARS)
+            text = example["text"][:_TEXT_CHARS] + ("..." if len(example["text"]) > _TEXT_CHARS else "")
             yield f"  {example['old']['p_value']:>7.4f} {example['new']['p_value']:>7.4f}  {text}"
 
 
-def _classes(record: Figures) -> Iterator[str]:
-    if not (changed := [each for each in record["classes"] if each["only_old"] or each["only_new"]]):
+def _classes(figures: Figures) -> Iterator[str]:
+    if not (changed := [each for each in figures["classes"] if each["only_old"] or each["only_new"]]):
         return
     yield "Changes by predicted class"
     yield f"  {'rows':>9} {'old':>7} {'new':>7} {'only old':>9} {'only new':>9}  class"
@@ -63,10 +62,10 @@ def _classes(record: Figures) -> Iterator[str]:
         yield f"  and {len(changed) - _CLASSES} more, which --json lists"
 
 
-def _reviewed(record: Figures) -> Iterator[str]:
-    if not (reviewed := record["reviewed"]):
+def _reviewed(figures: Figures) -> Iterator[str]:
+    if not (reviewed := figures["reviewed"]):
         return
-    disputed = f", and {reviewed['disputed']:,} with decisions that conflict" * bool(reviewed["disputed"])
+    disputed = f", and {reviewed['disputed']:,} with decisions that conflict" if reviewed["disputed"] else ""
     yield f"Reviewed items, without {reviewed['learned']:,} that a profile learned from{disputed}"
     for kind, measure, name in (("normal", "False flags", "normal"), ("ood", "Recall", "OOD")):
         if rows := reviewed[kind]["rows"]:

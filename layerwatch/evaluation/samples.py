@@ -9,11 +9,10 @@ from layerwatch.connectors.files import Row
 from layerwatch.detectors.base import Features
 from layerwatch.errors import InputError
 from layerwatch.evaluation.separation import Array
-from layerwatch.monitor.fitting.labels import output_numbers
 from layerwatch.monitor.fitting.splits import sample_unseen
 from layerwatch.monitor.profile.fitted import digest_set
 from layerwatch.monitor.profile.inputs import Progress, Texts, as_rows
-from layerwatch.monitor.profile.profile import Profile, measure
+from layerwatch.monitor.profile.profile import Measurements, Profile, measure
 from layerwatch.text import printable
 
 MAX_ROWS = 10_000
@@ -21,6 +20,8 @@ MAX_ROWS = 10_000
 
 @dataclass(frozen=True)
 class Sample:
+    """The rows drawn from one set of texts."""
+
     name: str
     rows: list[Row]
     left_out: dict[str, int]  # blank, in_reference, unsampled
@@ -29,16 +30,16 @@ class Sample:
 def read_sample(name: str, texts: Texts, profile: Profile, limit: int) -> Sample:
     unseen = sample_unseen(as_rows(texts), digest_set(profile.fit.digests), limit)
     if not unseen.rows:
-        seen = f": all {unseen.in_reference} are texts that the profile was fitted on" * bool(
-            unseen.in_reference
-        )
-        raise InputError(f"{name} has no text to evaluate{seen}.")
+        why = f": all {unseen.in_reference} are texts that the profile was fitted on"
+        raise InputError(f"{name} has no text to evaluate{why if unseen.in_reference else ''}.")
     left_out = {"blank": unseen.blank, "in_reference": unseen.in_reference, "unsampled": unseen.unsampled}
     return Sample(name, unseen.rows, left_out)
 
 
 @dataclass(frozen=True)
 class Scored:
+    """A sample with the profile's scores."""
+
     sample: Sample
     features: Features
     scores: Array
@@ -50,15 +51,6 @@ def score_sample(sample: Sample, profile: Profile, progress: Progress) -> Scored
     encoder, texts = profile.encoder, [row.text for row in sample.rows]
     features = encoder.encode_all(texts, progress(f"Encoding {printable(sample.name)}", len(texts)))
     chunks = [measure(encoder, profile.fit.detector, chunk) for chunk in features.split(encoder.chunk)]
-    table = np.concatenate(chunks).astype(np.float64)
-    flagged = profile.conformal.p_values(table[:, 0]) <= profile.conformal.false_flag_rate
-    return Scored(sample, features, table[:, 0], table[:, 3:], flagged)
-
-
-def labelled_rows(known: Sample, profile: Profile) -> tuple[list[int], list[int]]:
-    """The places of the rows that have a label, and the right output for each."""
-    encoder = profile.encoder
-    places = [place for place, row in enumerate(known.rows) if row.label is not None]
-    if not places or len(encoder.labels) < 2 or encoder.multi_label:
-        return [], []
-    return places, output_numbers([str(known.rows[place].label) for place in places], encoder.labels)
+    measured = Measurements.of(np.concatenate(chunks).astype(np.float64))
+    flagged = profile.conformal.p_values(measured.scores) <= profile.conformal.false_flag_rate
+    return Scored(sample, features, measured.scores, measured.layers, flagged)

@@ -27,9 +27,9 @@ class Separation:
         values, place = np.unique(-np.concatenate([known, ood]), return_inverse=True)
         return cls(*(np.bincount(part, minlength=len(values)) for part in np.split(place, np.shape(known))))
 
-    def resample(self, chance: np.random.Generator) -> "Separation":
+    def resample(self, rng: np.random.Generator) -> "Separation":
         """As many rows of each kind, drawn with replacement."""
-        return Separation(_redraw(self.known, chance), _redraw(self.ood, chance))
+        return Separation(_redraw(self.known, rng), _redraw(self.ood, rng))
 
     def roc(self) -> tuple[Array, Array]:
         """The shares of known and of OOD rows flagged, from no flag to all."""
@@ -70,9 +70,8 @@ class Separation:
         return float((known + 1 - ood).min() / 2)
 
     def measures(self) -> dict[str, float]:
-        return {
-            name: getattr(self, name) for name in ("auroc", "aupr_in", "aupr_out", "fpr95", "detection_error")
-        }
+        names = ("auroc", "aupr_in", "aupr_out", "fpr95", "detection_error")
+        return {name: getattr(self, name) for name in names}
 
 
 def best_column(known: Array, ood: Array) -> int:
@@ -84,6 +83,6 @@ def _shares(counts: NDArray[np.int64]) -> Array:
     return np.concatenate([[0], counts.cumsum() / counts.sum()])
 
 
-def _redraw(counts: NDArray[np.int64], chance: np.random.Generator) -> NDArray[np.int64]:
+def _redraw(counts: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.int64]:
     rows = np.repeat(np.arange(len(counts)), counts)
-    return np.bincount(rows[chance.integers(len(rows), size=len(rows))], minlength=len(counts))
+    return np.bincount(rows[rng.integers(len(rows), size=len(rows))], minlength=len(counts))

@@ -44,17 +44,14 @@ def cell(measures: Figures, name: str) -> Cell:
 
 
 def false_flags(record: Figures) -> str:
-    known, stated = record["known"], f"{record['stated_false_flag_rate'] * 100:g}%"
+    known, target = record["known"], record["stated_false_flag_rate"]
+    stated = f"{target * 100:g}%"
     if known["false_flag_rate"] is None:
         return f"The false-flag rate of {stated} cannot be tested on the rows that calibrated it."
     rate, (low, high) = cell(known, "false_flag_rate"), known["intervals"]["false_flag_rate"]
-    side = (
-        "above"
-        if low > record["stated_false_flag_rate"]
-        else "below" * (high < record["stated_false_flag_rate"])
-    )
-    verdict = f" That is {side} the stated rate: see `layerwatch calibrate`." if side else ""
-    return f"{rate.text} of known rows are flagged ({rate.interval}); the profile states {stated}.{verdict}"
+    side = "above" if low > target else "below"
+    advice = "" if low <= target <= high else f" That is {side} the stated rate: see `layerwatch calibrate`."
+    return f"{rate.text} of known rows are flagged ({rate.interval}); the profile states {stated}.{advice}"
 
 
 def separation_table(record: Figures) -> Table:
@@ -69,12 +66,9 @@ def separation_table(record: Figures) -> Table:
 def confidence_table(record: Figures) -> Table | None:
     if not (found := record["confidence"]):
         return None
-    rows = [
-        [Cell(f"The {whose}"), *(cell(each, name) for name in _CONFIDENCE)] for whose, each in found.items()
-    ]
-    caption = (
-        f"On {found['classifier']['rows']:,} known rows with labels. Lower is better, except in accuracy."
-    )
+    rows = [[Cell(f"The {whose}"), *(cell(found[whose], name) for name in _CONFIDENCE)] for whose in found]
+    labelled = found["classifier"]["rows"]
+    caption = f"On {labelled:,} known rows with labels. Lower is better, except in accuracy."
     return Table("Confidence", caption, ["Probabilities of", *_CONFIDENCE.values()], rows)
 
 
@@ -99,6 +93,7 @@ def ranking_table(record: Figures, top: int | None = None) -> Table:
 def skipped_lines(record: Figures) -> list[str]:
     lines = []
     for skip in (record["comparison"] or {}).get("skipped", ()):
-        names, more = skip["detectors"][:3], len(skip["detectors"]) - 3
-        lines.append(f"Not ranked: {', '.join(names)}{f' and {more} more' * (more > 0)}. {skip['reason']}")
+        names = skip["detectors"]
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        lines.append(f"Not ranked: {', '.join(names[:3])}{more}. {skip['reason']}")
     return lines

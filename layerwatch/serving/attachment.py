@@ -1,4 +1,4 @@
-"""A profile attached to a live model. docs/serving.md is its manual."""
+"""A profile attached to a live model."""
 
 import atexit
 import logging
@@ -17,9 +17,9 @@ from layerwatch.detectors.registry import new_detector
 from layerwatch.errors import InputError
 from layerwatch.monitor.encoder.devices import PRECISIONS
 from layerwatch.monitor.encoder.model import borrow_model
-from layerwatch.monitor.profile import folder as profile_folder
+from layerwatch.monitor.profile.folder import read_manifest
 from layerwatch.monitor.profile.profile import Profile
-from layerwatch.serving.tap import Tap
+from layerwatch.serving.hooks import LayerHooks
 from layerwatch.serving.watch import Watch
 from layerwatch.text import Text
 
@@ -46,10 +46,19 @@ def _one_thread() -> Iterator[None]:
 def attach(
     model: Any, tokenizer: Any, *, profile: str | Path | None = None, config: str | Path | None = None
 ) -> "Attachment":
-    """Judge what a transformers model is asked, from its own forward pass.
+    """Judge the texts that a live model serves, from the forward pass that it runs anyway.
 
-    With `config`, verdicts are published as that monitor's scorers would, and `profile` defaults to
-    the config's. Call this once the model is on its device, and before it serves.
+    Args:
+        model: The profile's transformers model: in eval mode, on its device, and not yet serving.
+        tokenizer: The model's tokenizer.
+        profile: A profile's folder. By default, the config's.
+        config: A monitor's config file. With it, verdicts are also published, as its scorers would.
+
+    >>> monitor = layerwatch.attach(network, tokenizer, profile="profiles/mine")  # doctest: +SKIP
+    >>> with monitor.watch(texts) as watch:  # doctest: +SKIP
+    ...     output = network(**tokenizer(texts, padding=True, truncation=True, return_tensors="pt"))
+    >>> flags = [verdict.flagged for verdict in watch.verdicts]  # doctest: +SKIP
+    >>> monitor.close()  # doctest: +SKIP
     """
     if config is None:
         if profile is None:
@@ -67,7 +76,11 @@ def attach(
 
 
 class Attachment:
-    """Safe to use from many threads or tasks at once."""
+    """A profile on a live model, as `attach` returns it. Many threads or tasks may use it at once.
+
+    >>> with layerwatch.attach(network, tokenizer, profile="profiles/mine") as monitor:  # doctest: +SKIP
+    ...     limit = monitor.profile.encoder.max_tokens  # where to truncate; the block's end closes it
+    """
 
     def __init__(self, profile: Profile, start_publisher: "Callable[[], Publisher] | None" = None) -> None:
         self.profile = profile
@@ -76,33 +89,34 @@ class Attachment:
         self._lock = Lock()
         self._is_closed = False
         self._warned: set[str] = set()
-        self._tap = Tap(profile.encoder, self._warn)
+        self._hooks = LayerHooks(profile.encoder, self._warn)
         atexit.register(self.close)
 
     @contextmanager
     def watch(
         self, texts: Text | Iterable[Text], segments: str | Iterable[str | None] | None = None
     ) -> Iterator[Watch]:
-        """Around code that runs the model on `texts`, each once and in that order, in one pass or several.
+        """Wrap the code that runs the model. A fault in watching is logged, and raised only by `verdicts`.
 
-        A tuple of two strings is one pair. `segments` is one for all the texts, or one for each.
-        No fault in watching is raised here: it is logged, and raised by the watch's `verdicts`.
+        Args:
+            texts: What the block runs the model on, each once and in order. A tuple of two may be one pair.
+            segments: One for all the texts, or one for each.
         """
         watch = Watch(self.profile, texts, segments)
-        with self._tap.capture() as capture:
+        with self._hooks.capture() as capture:
             try:
                 yield watch
             finally:
                 try:
                     watch.end(capture)
-                    self._hand_over(watch)
+                    self._publish(watch)
                 except Exception as error:
                     self._warn(f"Some verdicts are not published, because of {type(error).__name__}.")
 
     def close(self, seconds: float = 10.0) -> None:
         """Take the hooks off the model, and wait that long for Kafka to confirm what is left."""
         atexit.unregister(self.close)
-        self._tap.close()
+        self._hooks.close()
         with self._lock:
             self._start_publisher, self._is_closed = None, True
             publisher = self._publishers.pop(os.getpid(), None)
@@ -115,7 +129,7 @@ class Attachment:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _hand_over(self, watch: Watch) -> None:
+    def _publish(self, watch: Watch) -> None:
         if self._is_closed:
             self._warn("Some verdicts are not published, because the monitor has been closed.")
         elif (publisher := self._publisher()) is None:
@@ -140,11 +154,10 @@ class Attachment:
 
 
 def _load(folder: Path, model: Any, tokenizer: Any) -> Profile:
-    manifest = profile_folder.read_manifest(folder)
+    manifest = read_manifest(folder)
     fitted, detector = manifest["model"], new_detector(manifest["detector"])
-    if not (isinstance(model, torch.nn.Module) and hasattr(model, "base_model")) or hasattr(
-        model, "_orig_mod"
-    ):
+    is_compiled = hasattr(model, "_orig_mod")
+    if not isinstance(model, torch.nn.Module) or not hasattr(model, "base_model") or is_compiled:
         raise InputError("Attach to the transformers model itself, not to a pipeline or a compiled model.")
     if model.training:
         raise InputError("The model is in training mode. Call model.eval() first.")

@@ -12,12 +12,12 @@ from layerwatch.errors import InputError
 from layerwatch.monitor.profile.inputs import as_rows
 from layerwatch.monitor.profile.profile import Profile
 from layerwatch.monitor.profile.verdict import Verdict
-from layerwatch.serving.tap import Capture
+from layerwatch.serving.hooks import Capture
 from layerwatch.text import Text, segment_name
 
 
 class Watch:
-    """Its texts are judged when `verdicts` is first read, or else later, together with other calls'."""
+    """The texts of one `watch` block. They are judged when `verdicts` is first read, or when published."""
 
     def __init__(self, profile: Profile, texts: Any, segments: Any) -> None:
         """Takes copies, since the caller may reuse its lists."""
@@ -59,11 +59,9 @@ class Watch:
         if rows != len(self.texts):
             hint = "" if rows else " (call model(...), not forward, and in the thread of the block)"
             return f"{len(self.texts)} texts were watched, but the model was called on {rows}{hint}"
-        return (
-            None
-            if rows == len(self.segments)
-            else f"there are {rows} texts but {len(self.segments)} segments"
-        )
+        if rows != len(self.segments):
+            return f"there are {rows} texts but {len(self.segments)} segments"
+        return None
 
 
 def judge_together(profile: Profile, watches: Sequence[Watch]) -> None:

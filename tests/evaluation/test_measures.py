@@ -12,9 +12,9 @@ from scipy import special, stats
 from sklearn import calibration, metrics
 
 from layerwatch.detectors.base import Features
-from layerwatch.evaluation.answers import Answers
 from layerwatch.evaluation.bootstrap import estimate, mean_auroc_interval
 from layerwatch.evaluation.importance import shapley_values
+from layerwatch.evaluation.predictions import Predictions
 from layerwatch.evaluation.separation import Separation, best_column
 from tests.support.numbers import normal
 
@@ -67,7 +67,7 @@ def test_calibration_measures(seed, n):
     accuracy, mean = calibration.calibration_curve(right, confidence, n_bins=15)
     sizes = np.histogram(confidence, np.linspace(0, 1, 16))[0]
     ordered = ~right[np.argsort(-confidence)]
-    actual = Answers.of(np.log(probabilities), labels, confidence).measures()
+    actual = Predictions.of(np.log(probabilities), labels, confidence).measures()
     assert actual == pytest.approx(
         {
             "accuracy": right.mean(),
@@ -87,7 +87,7 @@ def test_tied_rows_have_the_mean_risk_of_all_their_orders(rows):
         list(o) for o in itertools.permutations(range(len(rows))) if (np.diff(doubt[list(o)]) >= 0).all()
     ]
     expected = np.mean([wrong[order].cumsum() / np.arange(1, len(rows) + 1) for order in orders], axis=0)
-    np.testing.assert_allclose(Answers(doubt, wrong, doubt, doubt).risks(doubt), expected)
+    np.testing.assert_allclose(Predictions(doubt, wrong, doubt, doubt).risks(doubt), expected)
 
 
 def test_shapley_values_are_those_of_all_orders():

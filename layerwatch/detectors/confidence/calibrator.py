@@ -14,9 +14,11 @@ _LEAST = 5  # rows of each kind
 
 
 class Calibrator(Supervised):
-    """The log odds, by logistic regression, that the classifier errs; given examples, that a text is OOD.
+    """The log odds that the classifier errs or, given `ood_examples`, that a text is OOD (Varshney, 2020).
 
-    It reads the layer scores, the log length, the five highest log probabilities and the energy.
+    A logistic regression on the layer scores, the log length, the top five log probabilities and the energy.
+
+    >>> profile = layerwatch.fit(model, texts, detector="calibrator", calibration=labelled)  # doctest: +SKIP
     """
 
     takes_ood = True

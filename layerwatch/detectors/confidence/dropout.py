@@ -1,4 +1,4 @@
-"""Monte-Carlo dropout (Gal and Ghahramani, 2016): how a prediction holds up under random masks."""
+"""Scores from how a prediction holds up under random dropout masks."""
 
 import torch
 from torch import Tensor
@@ -11,6 +11,12 @@ from layerwatch.errors import InputError
 
 
 class Dropout(SimpleDetector):
+    """Monte-Carlo dropout (Gal and Ghahramani, 2016). Its scores are random.
+
+    Args:
+        passes: How often the model runs on each text with dropout on, from 2 to 100.
+    """
+
     needs_head = True
 
     def __init__(self, passes: int = 10) -> None:
@@ -21,14 +27,20 @@ class Dropout(SimpleDetector):
 
 
 class DropoutMean(Dropout, MaxSoftmax):
-    """Max softmax of the probabilities averaged over the passes."""
+    """Max softmax of the probabilities averaged over the passes. See `Dropout`.
+
+    >>> profile = layerwatch.fit(model, texts, detector="dropout-mean:passes=5")  # doctest: +SKIP
+    """
 
     def log_probabilities(self, features: Features) -> Tensor:
         return mixture(features.votes)
 
 
 class DropoutVariance(Dropout):
-    """The log of the variance, over the passes, of the probability of the class with the highest mean."""
+    """The log variance, over the passes, of the likeliest class's probability. See `Dropout`.
+
+    >>> profile = layerwatch.fit(model, texts, detector="dropout-variance:passes=5")  # doctest: +SKIP
+    """
 
     def total(self, features: Features) -> Tensor:
         probabilities = features.votes.double().softmax(2)

@@ -1,4 +1,4 @@
-"""Ensembles: how far several classifiers for one task agree (Lakshminarayanan et al., 2017)."""
+"""Ensembles: how far several classifiers for one task agree."""
 
 import math
 from typing import Self
@@ -19,7 +19,10 @@ def mixture(votes: Tensor, weights: Tensor | None = None) -> Tensor:
 
 
 class EnsembleVote(SimpleDetector):
-    """The share of members that do not predict the most popular class."""
+    """The share of members that do not predict the most popular class (Varshney, 2020).
+
+    >>> profile = layerwatch.fit(model, texts, detector="ensemble-vote", members=others)  # doctest: +SKIP
+    """
 
     needs_head = needs_members = True
 
@@ -28,7 +31,10 @@ class EnsembleVote(SimpleDetector):
 
 
 class EnsembleAverage(MaxSoftmax):
-    """Max softmax of the members' mean probabilities."""
+    """Max softmax of the members' mean probabilities (Lakshminarayanan et al., 2017).
+
+    >>> profile = layerwatch.fit(model, texts, detector="ensemble-average", members=others)  # doctest: +SKIP
+    """
 
     needs_members = True
 
@@ -37,16 +43,19 @@ class EnsembleAverage(MaxSoftmax):
 
 
 class EnsembleWeighted(MaxSoftmax, Supervised):
-    """The same with the weights that give the lowest log loss on unseen rows."""
+    """`EnsembleAverage` with the weights of lowest log loss on unseen rows (Varshney, 2020).
+
+    >>> options = {"members": others, "calibration": labelled}  # doctest: +SKIP
+    >>> profile = layerwatch.fit(model, texts, detector="ensemble-weighted", **options)  # doctest: +SKIP
+    """
 
     needs_members = True
     weights: Tensor  # (K,)
 
     def tune(self, unseen: Features, labels: Tensor | None, ood: Features | None) -> Self:
         assert labels is not None
-        right = unseen.votes.double().log_softmax(2)[
-            torch.arange(len(labels), device=labels.device), :, labels
-        ]
+        rows = torch.arange(len(labels), device=labels.device)
+        right = unseen.votes.double().log_softmax(2)[rows, :, labels]
         weights = torch.ones_like(right[0])
         for _ in range(1000):  # expectation-maximisation; the loss is convex
             weights = (right + weights.log()).softmax(1).mean(0)

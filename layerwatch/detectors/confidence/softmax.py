@@ -15,6 +15,8 @@ class MaxSoftmax(SimpleDetector):
     """log((1 - p) / p) for the highest class probability p (Hendrycks and Gimpel, 2017).
 
     That ranks as -p does, but confident messages do not all round to one score.
+
+    >>> profile = layerwatch.fit(model, texts, detector="max-softmax")  # doctest: +SKIP
     """
 
     needs_head = True
@@ -29,7 +31,10 @@ class MaxSoftmax(SimpleDetector):
 
 
 class TemperatureScaling(MaxSoftmax, Supervised):
-    """Max softmax of logits / T, where T has the lowest log loss on unseen rows (Guo et al., 2017)."""
+    """Max softmax of logits / T, where T has the lowest log loss on unseen rows (Guo et al., 2017).
+
+    >>> profile = layerwatch.fit(model, texts, detector="temperature", calibration=labelled)  # doctest: +SKIP
+    """
 
     temperature: Tensor
 
@@ -51,7 +56,10 @@ class TemperatureScaling(MaxSoftmax, Supervised):
 
 
 class Energy(SimpleDetector):
-    """-logsumexp(logits) (Liu et al., 2020)."""
+    """-logsumexp(logits) (Liu et al., 2020).
+
+    >>> profile = layerwatch.fit(model, texts, detector="energy")  # doctest: +SKIP
+    """
 
     needs_head = True
 

@@ -36,9 +36,8 @@ class ClassMahalanobis(LayerScore):
         spheres = (usual.square().mean((0, 2)).double() + floor).repeat(len(counts), 1)
         axes, owners = [centred[:0].transpose(0, 1)], [classes[:0]]
         for c in (counts > 2).nonzero().flatten():
-            spheres[c], scaled = _decompose(
-                (centred[classes == c] - means[c]).transpose(0, 1).double(), floor
-            )
+            residuals = (centred[classes == c] - means[c]).transpose(0, 1).double()
+            spheres[c], scaled = _decompose(residuals, floor)
             axes.append(scaled.float())
             owners.append(c.expand(scaled.shape[1]))
         self.learn(centre=centre, means=means.transpose(0, 1), precision=(1 / spheres).T.float())

@@ -53,9 +53,8 @@ class CosineAggregator(Aggregator):
         return self
 
     def score(self, layer_scores: Tensor) -> Tensor:
-        pairs = zip(
-            self._direction(layer_scores).unbind(2), self.bank.split(self.counts.tolist()), strict=True
-        )
+        banks = self.bank.split(self.counts.tolist())
+        pairs = zip(self._direction(layer_scores).unbind(2), banks, strict=True)
         similarity = torch.stack([(traces @ bank.T).amax(1) for traces, bank in pairs]).amax(0)
         return (2 - 2 * similarity).clamp(min=0).sqrt().float()
 

@@ -1,4 +1,4 @@
-"""The method of Darrin et al. (2024): score every layer against every class, then aggregate."""
+"""Scores every layer against every class, then aggregates."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
@@ -23,7 +23,9 @@ STATES: dict[str, Callable[[Features], Tensor]] = {
 
 
 class CrossFitted(NamedTuple):
-    scores: Tensor  # (m, L, C) of reference rows, each from a fit without it
+    """Scores of reference rows, each from a fit without it."""
+
+    scores: Tensor  # (m, L, C)
     classes: Tensor  # (m,)
 
     @property
@@ -33,19 +35,21 @@ class CrossFitted(NamedTuple):
 
 
 def cross_fit(layer_score: LayerScore, states: Tensor, classes: Tensor, folds: int = 5) -> CrossFitted:
-    return CrossFitted(*map(torch.cat, zip(*_crossed(layer_score, states, classes, folds), strict=True)))
+    return CrossFitted(*map(torch.cat, zip(*_score_folds(layer_score, states, classes, folds), strict=True)))
 
 
 def cross_fitted_traces(
     layer_score: LayerScore, states: Tensor, classes: Tensor, folds: int = 5
 ) -> tuple[Tensor, Tensor]:
     """The traces and classes of `cross_fit`, without holding the scores against other classes."""
-    chunks = [(chunk.traces, chunk.classes) for chunk in _crossed(layer_score, states, classes, folds)]
+    chunks = [(chunk.traces, chunk.classes) for chunk in _score_folds(layer_score, states, classes, folds)]
     traces, owners = map(torch.cat, zip(*chunks, strict=True))
     return traces, owners
 
 
-def _crossed(layer_score: LayerScore, states: Tensor, classes: Tensor, folds: int) -> Iterator[CrossFitted]:
+def _score_folds(
+    layer_score: LayerScore, states: Tensor, classes: Tensor, folds: int
+) -> Iterator[CrossFitted]:
     """Scored against a reference that holds it, every row would look perfectly normal.
 
     The only row of a class has nothing else to be compared with, so it gets no scores.
@@ -69,10 +73,18 @@ def in_chunks(score: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
 
 
 class LayerWise(Detector):
-    """A layer score on pooled states, followed by an aggregator.
+    """A layer score at every layer, followed by an aggregator: the detectors named SCORE-AGGREGATION.
 
-    `logit_score` adds the logits as a last layer. Unless `per_class`, one aggregator reads the scores
-    of all layers and classes as one long trace: the paper's global variant.
+    After Darrin et al. (2024), "Unsupervised Layer-wise Score Aggregation for Textual OOD Detection".
+
+    Args:
+        layer_score: Compares a state with each class.
+        aggregator: Turns those scores into one.
+        pooling: Which states to score: `mean` or `first`.
+        logit_score: Adds the logits as a last layer. The option `logits=true` sets it.
+        per_class: If false (`scope=global`), one aggregator reads all layers and classes as one long trace.
+
+    >>> profile = layerwatch.fit(model, texts, detector="cosine-irw:pooling=first,seed=3")  # doctest: +SKIP
     """
 
     def __init__(

@@ -89,7 +89,6 @@ def _project(clouds: list[Tensor], directions: Tensor) -> Tensor:
 
 def _depth(clouds: Tensor, counts: Tensor, projected: Tensor) -> Tensor:
     """(C, K, n) -> (C, n)"""
-    below = (
-        torch.searchsorted(clouds, projected.contiguous(), right=True, out_int32=True) / counts[:, None, None]
-    )
+    ranks = torch.searchsorted(clouds, projected.contiguous(), right=True, out_int32=True)
+    below = ranks / counts[:, None, None]
     return torch.minimum(below, 1 - below).mean(1)

@@ -42,10 +42,10 @@ class IsolationForest(Aggregator):
         self.seed = seed
 
     def fit(self, traces: Tensor, classes: Tensor, n_classes: int) -> Self:
-        chance, roots, tables, size = np.random.RandomState(self.seed), [], [], 0
+        rng, roots, tables, size = np.random.RandomState(self.seed), [], [], 0
         for group in class_traces(traces, classes, n_classes, self.max_traces, self.seed):
             rows = min(_TREE_ROWS, len(group))
-            for tree in grow_trees(group.cpu().numpy(), rows, self.n_trees, chance):
+            for tree in grow_trees(group.cpu().numpy(), rows, self.n_trees, rng):
                 roots.append(size)
                 tables.append(_node_table(tree, size, rows))
                 size += tree.node_count
@@ -64,22 +64,16 @@ class IsolationForest(Aggregator):
         return torch.exp2(-self.path.index_select(0, node).view(shape).mean(2)).amin(1)
 
 
-def grow_trees(
-    points: NDArray[np.float32], rows: int, count: int, chance: np.random.RandomState
-) -> list[Any]:
+def grow_trees(points: NDArray[np.float32], rows: int, count: int, rng: np.random.RandomState) -> list[Any]:
     """Random trees, as scikit-learn's own forest grows them, without the checks that make it slow."""
     import sklearn.tree  # slow to import, and scoring does not need it
 
     grower = sklearn.tree.ExtraTreeRegressor(
-        max_features=1, max_depth=math.ceil(math.log2(max(rows, 2))), random_state=chance
+        max_features=1, max_depth=math.ceil(math.log2(max(rows, 2))), random_state=rng
     )
     with sklearn.config_context(skip_parameter_validation=True):
-        return [
-            grower.fit(
-                points[chance.permutation(len(points))[:rows]], np.arange(rows), check_input=False
-            ).tree_
-            for _ in range(count)
-        ]
+        subsets = (points[rng.permutation(len(points))[:rows]] for _ in range(count))
+        return [grower.fit(subset, np.arange(rows), check_input=False).tree_ for subset in subsets]
 
 
 def _node_table(tree: Any, offset: int, rows: int) -> dict[str, NDArray[Any]]:

@@ -73,9 +73,11 @@ class Mahalanobis(LayerScore):
         return f"unit_length={self.unit_length}"
 
     def fit(self, states: Tensor, classes: Tensor) -> Self:
-        return self.take(_fit_rows(self._prepare(layer.double()), classes) for layer in states.unbind(1))
+        return self.use_gaussians(
+            _fit_rows(self._prepare(layer.double()), classes) for layer in states.unbind(1)
+        )
 
-    def take(self, layers: Iterable[Gaussians]) -> Self:
+    def use_gaussians(self, layers: Iterable[Gaussians]) -> Self:
         """Use these estimates, one a layer."""
         centre, whitener, means = (torch.stack(part) for part in zip(*layers, strict=True))
         self.learn(centre=centre, whitener=whitener, means=means)
@@ -116,7 +118,9 @@ class MahalanobisAggregator(Aggregator):
 
     def fit(self, traces: Tensor, classes: Tensor, n_classes: int) -> Self:
         groups = class_traces(self.layers.fit_transform(traces), classes, n_classes, len(traces), seed=0)
-        self.distance.take(_fit_rows(group.double(), classes.new_zeros(len(group))) for group in groups)
+        self.distance.use_gaussians(
+            _fit_rows(group.double(), classes.new_zeros(len(group))) for group in groups
+        )
         return self
 
     def score(self, layer_scores: Tensor) -> Tensor:

@@ -22,8 +22,8 @@ class OneVector(SimpleDetector):
     def vector(self, features: Features) -> Tensor:
         """(n, width)"""
 
-    def check(self, sample: Features) -> None:
-        self.vector(sample)
+    def check(self, features: Features) -> None:
+        self.vector(features)
 
     def fit_total(self, reference: Features, classes: Tensor) -> None:
         self.layer_score.fit(self.vector(reference)[:, None], fit_classes(classes))
@@ -33,7 +33,14 @@ class OneVector(SimpleDetector):
 
 
 class OneLayer(OneVector):
-    """Layer 0 is the embeddings, and -1 the last."""
+    """A layer score on one layer alone: the detectors SCORE-last and SCORE-layer (Darrin et al., 2024).
+
+    Args:
+        pooling: Which states to score: `mean` or `first`.
+        layer: From 0 for the embeddings, or from -1 for the last.
+
+    >>> profile = layerwatch.fit(model, texts, detector="cosine-layer:layer=1")  # doctest: +SKIP
+    """
 
     def __init__(self, layer_score: LayerScore, pooling: str = "mean", layer: int = -1) -> None:
         super().__init__(layer_score)
@@ -43,7 +50,7 @@ class OneLayer(OneVector):
     def vector(self, features: Features) -> Tensor:
         states, count = STATES[self.pooling](features), features.mean.shape[1]
         lowest = count - states.shape[1]
-        layer = self.layer + count * (self.layer < 0)
+        layer = self.layer + count if self.layer < 0 else self.layer
         if not lowest <= layer < count:
             raise InputError(
                 f"With {self.pooling} pooling, the layers are {lowest} to {count - 1}, not {self.layer}."
@@ -52,6 +59,11 @@ class OneLayer(OneVector):
 
 
 class Logits(OneVector):
+    """A layer score on the logits alone: the detectors SCORE-logits (Darrin et al., 2024).
+
+    >>> profile = layerwatch.fit(model, texts, detector="mahalanobis-logits")  # doctest: +SKIP
+    """
+
     needs_head = True
 
     def vector(self, features: Features) -> Tensor:
@@ -59,9 +71,13 @@ class Logits(OneVector):
 
 
 class PowerMean(OneVector):
-    """(mean over layers of z^p)^(1/p) in each dimension, keeping signs (Colombo et al., 2022).
+    """A layer score on (mean over layers of z^p)^(1/p), keeping signs: SCORE-pmean (Colombo et al., 2022).
 
-    A power of infinity gives the largest value, and minus infinity the smallest.
+    Args:
+        pooling: Which states to average: `mean` or `first`.
+        power: p, from 0.1 to 16. `inf` takes the largest value in each dimension, and `-inf` the smallest.
+
+    >>> profile = layerwatch.fit(model, texts, detector="cosine-pmean:power=3")  # doctest: +SKIP
     """
 
     def __init__(self, layer_score: LayerScore, pooling: str = "mean", power: float = 1.0) -> None:

@@ -51,6 +51,7 @@ def _build(
     if not 0 <= seed < 2**32:
         raise InputError(f"The seed must be from 0 to {2**32 - 1}, not {seed}.")
     new = partial(_layer_score, score, covariance, seed)
+    aggregator: Aggregator
     match aggregation:
         case "last" | "layer":
             return OneLayer(new(), pooling, layer)
@@ -58,7 +59,18 @@ def _build(
             return Logits(new())
         case "pmean":
             return PowerMean(new(), pooling, power)
-    aggregator = _aggregator(aggregation, new().origin, seed)
+        case "iforest":
+            aggregator = IsolationForest(seed=seed)
+        case "lof":
+            aggregator = LOF()
+        case "mahalanobis":
+            aggregator = MahalanobisAggregator()
+        case "cosine":
+            aggregator = CosineAggregator(new().origin)
+        case "irw":
+            aggregator = IRW(seed=seed)
+        case _:
+            aggregator = Statistic(aggregation)
     return LayerWise(new(), aggregator, pooling, new() if logits else None, per_class=scope == "class")
 
 
@@ -66,21 +78,6 @@ def _layer_score(name: str, covariance: str, seed: int) -> LayerScore:
     if name == "mahalanobis":
         return Mahalanobis() if covariance == "shared" else ClassMahalanobis()
     return Cosine() if name == "cosine" else IRWDepth(seed=seed)
-
-
-def _aggregator(name: str, origin: float, seed: int) -> Aggregator:
-    match name:
-        case "iforest":
-            return IsolationForest(seed=seed)
-        case "lof":
-            return LOF()
-        case "mahalanobis":
-            return MahalanobisAggregator()
-        case "cosine":
-            return CosineAggregator(origin)
-        case "irw":
-            return IRW(seed=seed)
-    return Statistic(name)
 
 
 PAIRINGS = {

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def plan_batches(lengths: NDArray[np.int64], budget: int, slack: int) -> Iterator[NDArray[np.int64]]:
+def plan_batches(lengths: NDArray[np.int64], budget: int, max_padding: int) -> Iterator[NDArray[np.int64]]:
     """Row numbers for each forward pass, longest text first.
 
     A batch holds at most `budget` tokens with its padding (or one longer text), of which at most
-    `slack` are padding. Slack is thus the price of starting another pass, in tokens.
+    `max_padding` are padding.
     """
     order = np.argsort(-lengths, kind="stable")
     ordered = lengths[order]
@@ -18,6 +18,6 @@ def plan_batches(lengths: NDArray[np.int64], budget: int, slack: int) -> Iterato
     while start < len(order):
         width = ordered[start]
         padding = np.cumsum(width - ordered[start : start + max(1, budget // width)])
-        end = start + int(np.searchsorted(padding, slack, side="right"))
+        end = start + int(np.searchsorted(padding, max_padding, side="right"))
         yield order[start:end]
         start = end

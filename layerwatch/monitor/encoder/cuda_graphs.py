@@ -68,11 +68,11 @@ class GraphedPass:
         return graph, inputs, result
 
 
-def try_graphs(forward: Callable[[Tensor], Features], sample: Tensor) -> GraphedPass | None:
+def try_graphs(forward: Callable[[Tensor], Features], probe: Tensor) -> GraphedPass | None:
     """None for a network that branches on its tensors' values, which no graph can record."""
-    graphs = GraphedPass(forward, sample.device)
+    graphs = GraphedPass(forward, probe.device)
     try:
-        graphs(sample)
+        graphs(probe)
     except RuntimeError as error:
         log.info("Running without CUDA graphs: %s", str(error).splitlines()[0])
         return None

@@ -16,15 +16,17 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}  # those that torch
 
 @dataclass(frozen=True)
 class BatchLimits:
+    """How much work suits a device at a time."""
+
     token_budget: int  # tokens in one forward pass
-    slack: int  # padding tokens that cost as much as another pass
+    max_padding: int  # padding tokens that cost as much as another pass
     chunk: int  # texts whose features are held together
     piece: int = 1024  # texts tokenised together. A GPU is at work on one piece while the next is tokenised
 
 
-_CPU = BatchLimits(token_budget=1024, slack=48, chunk=512)
-_INT8 = BatchLimits(token_budget=384, slack=0, chunk=512)
-_CUDA = BatchLimits(token_budget=32768, slack=1024, chunk=4096)
+_CPU = BatchLimits(token_budget=1024, max_padding=48, chunk=512)
+_INT8 = BatchLimits(token_budget=384, max_padding=0, chunk=512)
+_CUDA = BatchLimits(token_budget=32768, max_padding=1024, chunk=4096)
 
 
 def pick_device(name: str) -> torch.device:

@@ -19,9 +19,8 @@ from layerwatch.errors import InputError
 from layerwatch.monitor.encoder import devices
 from layerwatch.monitor.encoder.batches import plan_batches
 from layerwatch.monitor.encoder.cuda_graphs import GraphedPass, round_up, try_graphs
-from layerwatch.monitor.encoder.devices import PRECISIONS
 from layerwatch.monitor.encoder.fingerprint import Fingerprint
-from layerwatch.monitor.encoder.int8.graph import Int8Pass
+from layerwatch.monitor.encoder.int8.graph import Int8Pass, map_in_threads
 from layerwatch.monitor.encoder.int8.runtime import check_installed
 from layerwatch.monitor.encoder.int8.scales import Scales, observe
 from layerwatch.monitor.encoder.linears import pack_linears
@@ -32,12 +31,12 @@ from layerwatch.text import Text
 
 log = logging.getLogger(__name__)
 
-_SAMPLE = "The quick brown fox jumps over the lazy dog."  # part of the profile format
+_PROBE = "The quick brown fox jumps over the lazy dog."  # part of the profile format
 _INT8_TOKENS = 10_000  # of normal text, to set its scales on
 
 
-class Voters(ABC):
-    """Fills `Features.votes`."""
+class ExtraPasses(ABC):
+    """Further forward passes of each text, whose logits fill `Features.votes`."""
 
     members: Sequence["Encoder"] = ()  # the models that it runs beside the encoder's own
 
@@ -47,10 +46,18 @@ class Voters(ABC):
 
 
 class Encoder:
-    """A Hugging Face model, by name or folder. Use each encoder from one thread at a time.
+    """Turns texts into the pooled states of every layer of a model. Use it from one thread at a time.
 
-    `precision` defaults to bf16 on CUDA and fp32 elsewhere, `max_tokens` to the model's limit.
-    int8 needs `int8_from`: normal texts to set its scales on, or the `scales` of an earlier encoder.
+    Args:
+        model: A Hugging Face name or folder.
+        device: auto, cpu, cuda or cuda:N.
+        precision: fp32, bf16 or int8. By default bf16 on CUDA, and fp32 elsewhere.
+        max_tokens: Where texts are cut. By default at the model's limit.
+        token_budget: The most tokens in one forward pass. The default suits the device.
+        int8_from: For int8, normal texts to set its scales on, or the `scales` of an earlier encoder.
+
+    >>> features = layerwatch.Encoder(model).encode(["Where is my parcel?"])  # doctest: +SKIP
+    >>> texts, layers, width = features.mean.shape  # doctest: +SKIP
     """
 
     def __init__(
@@ -74,7 +81,7 @@ class Encoder:
         self.source = loaded.source
         self.labels = loaded.labels
         self.max_tokens = max_tokens or loaded.token_limit
-        self.voters: Voters | None = None
+        self.extra_passes: ExtraPasses | None = None
         self.scales: Scales = {}
         self.chunk = self._limits.chunk  # how many texts to give `encode` at most
         self.token_budget = token_budget or self._limits.token_budget
@@ -83,14 +90,15 @@ class Encoder:
         self._pad_id = loaded.network.config.pad_token_id or 0
         problem = getattr(loaded.network.config, "problem_type", None)
         self.multi_label = len(self.labels) == 1 or problem == "multi_label_classification"
+        self.single_label = bool(self.labels) and not self.multi_label  # it picks one of several classes
         self._tokenizer = Tokenizer(loaded.tokenizer, self.max_tokens)
 
-        sample = self._alone(_SAMPLE).to(loaded.network.device)
+        probe = self._batch_of_one(_PROBE).to(loaded.network.device)
         try:
-            exact = PooledPass(loaded.network, bool(self.labels), self._tokenizer.uses_types, sample)
+            exact = PooledPass(loaded.network, bool(self.labels), self._tokenizer.uses_types, probe)
         except (RuntimeError, IndexError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"Cannot read the layers of the model {self.source}: {error}") from error
-        features = exact(sample)
+        features = exact(probe)
         self.fingerprint = Fingerprint(
             weights=loaded.weights_digest,
             tokenizer=self._tokenizer.digest,
@@ -106,11 +114,11 @@ class Encoder:
         if self.precision == "int8":
             self._use_int8(exact, int8_from)
             return
-        loaded.network.to(self.device, PRECISIONS[self.precision])
+        loaded.network.to(self.device, devices.PRECISIONS[self.precision])
         if self.device.type == "cuda":
-            self._graphs = try_graphs(exact, sample.to(self.device)) if exact.allows_padding else None
+            self._graphs = try_graphs(exact, probe.to(self.device)) if exact.allows_padding else None
         elif self.precision == "fp32":
-            pack_linears(loaded.network, lambda: exact.agrees(sample, features))
+            pack_linears(loaded.network, lambda: exact.agrees(probe, features))
 
     @property
     def torch_pass(self) -> PooledPass:
@@ -126,7 +134,7 @@ class Encoder:
     @property
     def members(self) -> Sequence["Encoder"]:
         """The other models of an ensemble."""
-        return self.voters.members if self.voters else ()
+        return self.extra_passes.members if self.extra_passes else ()
 
     def encode(self, texts: Sequence[Text]) -> Features:
         """Features in the order of `texts`, on the encoder's device."""
@@ -135,13 +143,13 @@ class Encoder:
         return self._with_votes(texts, Features.join(pieces) if len(pieces) > 1 else pieces[0])
 
     @contextmanager
-    def without_votes(self) -> Iterator[None]:
-        """For the reference, which needs none."""
-        voters, self.voters = self.voters, None
+    def without_extra_passes(self) -> Iterator[None]:
+        """For the reference, which needs no votes."""
+        extra_passes, self.extra_passes = self.extra_passes, None
         try:
             yield
         finally:
-            self.voters = voters
+            self.extra_passes = extra_passes
 
     def logits_with_dropout(self, texts: Sequence[Text]) -> Tensor:
         self._graphs = None  # they were recorded without it
@@ -182,7 +190,7 @@ class Encoder:
         confidence, predicted = probabilities.max(1)
         return confidence, predicted
 
-    def _alone(self, text: Text) -> Tensor:
+    def _batch_of_one(self, text: Text) -> Tensor:
         tokens = self._tokenizer([text])
         return torch.from_numpy(tokens.padded(np.array([0]), len(tokens.ids), self._pad_id))
 
@@ -197,7 +205,9 @@ class Encoder:
                 exact.network.base_model, lambda: [self._forward(tokens, some) for some in batches]
             )
         try:
-            self._pass = Int8Pass(exact, self.scales, [self._alone(_SAMPLE), self._alone(_SAMPLE * 5)])
+            self._pass = Int8Pass(
+                exact, self.scales, [self._batch_of_one(_PROBE), self._batch_of_one(_PROBE * 5)]
+            )
         except Exception as error:  # the exporter and the runtime each have many kinds
             why = str(error.__cause__ or error).strip().partition("\n")[0][:200].rstrip(".")
             raise InputError(
@@ -205,21 +215,21 @@ class Encoder:
             ) from error
 
     def _with_votes(self, texts: Sequence[Text], features: Features) -> Features:
-        return (
-            features if self.voters is None else replace(features, votes=self.voters(texts, features.logits))
-        )
+        if self.extra_passes is None:
+            return features
+        return replace(features, votes=self.extra_passes(texts, features.logits))
 
     def _run(self, tokens: Tokens) -> Features:
         # On a GPU the lookup would fail an assertion, after which the device takes no more work.
         if self._vocabulary and (highest := tokens.ids.max(initial=0)) >= self._vocabulary:
             raise IndexError(f"The tokenizer gave token {highest}, for which the model has no embedding.")
-        slack = self._limits.slack if self._pass.allows_padding else 0
+        max_padding = self._limits.max_padding if self._pass.allows_padding else 0
         while True:
             try:
                 features = self._template.blank(len(tokens.lengths))
-                plan = list(plan_batches(tokens.lengths, self.token_budget, slack))
-                spread = self._pass.spread if isinstance(self._pass, Int8Pass) else map
-                for rows, result in zip(plan, spread(partial(self._forward, tokens), plan), strict=True):
+                plan = list(plan_batches(tokens.lengths, self.token_budget, max_padding))
+                run_each = map_in_threads if isinstance(self._pass, Int8Pass) else map
+                for rows, result in zip(plan, run_each(partial(self._forward, tokens), plan), strict=True):
                     features[self._upload(rows)] = result
                 return features
             except torch.OutOfMemoryError:

@@ -1,4 +1,4 @@
-"""Further opinions on each text, for the detectors that need them: dropout passes, or an ensemble."""
+"""Further forward passes, for the detectors that need them: with dropout, or by an ensemble."""
 
 import logging
 from collections.abc import Sequence
@@ -9,13 +9,15 @@ from torch import Tensor
 
 from layerwatch.detectors.base import Detector
 from layerwatch.errors import InputError
-from layerwatch.monitor.encoder.encoder import Encoder, Voters
+from layerwatch.monitor.encoder.encoder import Encoder, ExtraPasses
 from layerwatch.text import Text
 
 log = logging.getLogger(__name__)
 
 
-class DropoutVoters(Voters):
+class DropoutPasses(ExtraPasses):
+    """The encoder's own model, several times, with dropout on."""
+
     def __init__(self, encoder: Encoder, passes: int) -> None:
         self._encoder = encoder
         self._passes = passes
@@ -27,7 +29,7 @@ class DropoutVoters(Voters):
         return torch.stack([self._encoder.logits_with_dropout(texts) for _ in range(self._passes)], dim=1)
 
 
-class Ensemble(Voters):
+class Ensemble(ExtraPasses):
     """The encoder's own model and its `members`, which may differ in all but their class names."""
 
     def __init__(self, encoder: Encoder, members: Sequence[str | Path]) -> None:
@@ -48,9 +50,8 @@ class Ensemble(Voters):
 
     def __call__(self, texts: Sequence[Text], logits: Tensor) -> Tensor:
         pairs = zip(self.members, self._columns, strict=True)
-        return torch.stack(
-            [logits, *(member.encode(texts).logits[:, order] for member, order in pairs)], dim=1
-        )
+        theirs = (member.encode(texts).logits[:, order] for member, order in pairs)
+        return torch.stack([logits, *theirs], dim=1)
 
 
 def check_members(name: str, detector: Detector, members: Sequence[str | Path]) -> None:
@@ -62,9 +63,9 @@ def check_members(name: str, detector: Detector, members: Sequence[str | Path]) 
         raise InputError(f"The detector {name} is no ensemble, so it has no use for --member.")
 
 
-def voters_for(
+def extra_passes_for(
     name: str, detector: Detector, encoder: Encoder, members: Sequence[str | Path]
-) -> Voters | None:
+) -> ExtraPasses | None:
     """What the detector needs beside one forward pass. Refuses a model that cannot serve it."""
     check_members(name, detector, members)
     if detector.needs_head and len(encoder.labels) < 2:
@@ -79,5 +80,5 @@ def voters_for(
     if detector.dropout_passes and encoder.precision == "int8":
         raise InputError(f"The detector {name} needs dropout, which an int8 graph lacks. Use fp32.")
     if detector.dropout_passes:
-        return DropoutVoters(encoder, detector.dropout_passes)
+        return DropoutPasses(encoder, detector.dropout_passes)
     return Ensemble(encoder, members) if members else None

@@ -1,4 +1,4 @@
-"""Loads a Hugging Face model, and tells it from any other."""
+"""Loads a Hugging Face model, and takes a digest of its weights."""
 
 import hashlib
 import logging
@@ -58,16 +58,15 @@ def load_model(name_or_folder: str | Path) -> Model:
         network.config.pad_token_id = next(token for token in known if token is not None)
     if getattr(network.config, "use_cache", False):
         network.config.use_cache = False
-    labels = tuple(str(config.id2label[i]) for i in range(config.num_labels)) if has_head else ()
+    labels = _class_names(config) if has_head else ()
     digest = _weights_digest(network, random)
     return Model(source, network.eval(), tokenizer, labels, digest, _token_limit(network, tokenizer))
 
 
 def borrow_model(network: Any, tokenizer: Any, expected_digest: str, expected_bf16: str | None) -> Model:
-    """Rounded weights count as the expected ones if their `bf16_digest` is that expected, or none is."""
+    """Wrap a live network. At bf16 it takes `expected_digest`, unless `expected_bf16` shows other weights."""
     has_head = any(kind.__name__.endswith("ForSequenceClassification") for kind in type(network).__mro__)
-    config = network.config
-    labels = tuple(str(config.id2label[i]) for i in range(config.num_labels)) if has_head else ()
+    labels = _class_names(network.config) if has_head else ()
     if network.dtype != torch.float32:
         digest = expected_digest if expected_bf16 in (None, own := bf16_digest(network)) else own
     elif (digest := _weights_digest(network, set())) != expected_digest:
@@ -80,8 +79,12 @@ def bf16_digest(network: Any) -> str:
     return _weights_digest(network, _pooler(network), torch.bfloat16)
 
 
+def _class_names(config: Any) -> tuple[str, ...]:
+    return tuple(str(config.id2label[i]) for i in range(config.num_labels))
+
+
 def _pooler(network: Any) -> set[str]:
-    """A plain encoder's, which is never read and may be random."""
+    """The names of a plain encoder's pooler weights, which are never read and may be random."""
     return {name for name, _ in network.named_parameters() if name.startswith("pooler.")}
 
 

@@ -19,29 +19,29 @@ class PooledPass:
     """Runs a padded batch through a network, keeping two vectors a layer instead of every token's.
 
     It reads the layers through hooks. How an architecture is wired, and whether padding disturbs
-    it, is found by trying it on `sample` (3, 1, tokens), not from a list of known ones.
+    it, is found by trying it on `probe` (3, 1, tokens), not from a list of known ones.
     """
 
-    def __init__(self, network: Any, has_head: bool, uses_types: bool, sample: Tensor) -> None:
+    def __init__(self, network: Any, has_head: bool, uses_types: bool, probe: Tensor) -> None:
         self.network = network
-        self.sample = sample
+        self.probe = probe
         self._has_head = has_head
         self._uses_types = uses_types
         self.causal = False
         self._blocks: list[nn.Module] = []
 
-        other = sample.clone()
-        other[0, 0, 2] = sample[0, 0, 1]
-        self.causal = torch.equal(self(sample).first, self(other).first)
-        expected = self(sample)
+        other = probe.clone()
+        other[0, 0, 2] = probe[0, 0, 1]
+        self.causal = torch.equal(self(probe).first, self(other).first)
+        expected = self(probe)
 
-        padding = sample.new_zeros(3, 1, 5)
+        padding = probe.new_zeros(3, 1, 5)
         padding[0] = network.config.pad_token_id or 0
-        padded = torch.cat([sample, padding], dim=2)
+        padded = torch.cat([probe, padding], dim=2)
         self.allows_padding = self.agrees(padded, expected)
 
         self._blocks = _find_blocks(network)
-        if not self.agrees(padded if self.allows_padding else sample, expected):
+        if not self.agrees(padded if self.allows_padding else probe, expected):
             self._blocks = []  # such as ALBERT's shared layers: let transformers collect the states
 
     @property
@@ -75,7 +75,7 @@ class PooledPass:
         output = network(**self._inputs(ids, mask, types), output_hidden_states=True, return_dict=True)
         return layer_states(output), output["logits"] if self._has_head else None
 
-    def tap(self, take: Callable[[Tensor], None]) -> ExitStack:
+    def hook_layers(self, take: Callable[[Tensor], None]) -> ExitStack:
         """Until it is closed, `take` gets each layer's states as they are computed. Needs `hooked`."""
         hooks = ExitStack()
         for block in self._blocks:
@@ -88,7 +88,7 @@ class PooledPass:
         pool = Pool(mask, mask.sum(1) - 1 if self.causal else None)
         if self._blocks:
             thread = get_ident()  # a borrowed network may be serving in others
-            with self.tap(lambda states: pool.add(states) if get_ident() == thread else None):
+            with self.hook_layers(lambda states: pool.add(states) if get_ident() == thread else None):
                 output = self.network(**self._inputs(*batch), output_hidden_states=False, return_dict=True)
             return pool.features(output["logits"] if self._has_head else None)
         layers, logits = self.every_state(ids, mask, types)
@@ -97,9 +97,8 @@ class PooledPass:
         return pool.features(logits)
 
     def _inputs(self, ids: Tensor, mask: Tensor | None, types: Tensor) -> dict[str, Tensor | None]:
-        return {"input_ids": ids, "attention_mask": mask} | (
-            {"token_type_ids": types} if self._uses_types else {}
-        )
+        inputs = {"input_ids": ids, "attention_mask": mask}
+        return inputs | {"token_type_ids": types} if self._uses_types else inputs
 
     def agrees(self, batch: Tensor, expected: Features) -> bool:
         try:
@@ -116,7 +115,7 @@ def layer_states(output: Any) -> Sequence[Tensor]:
 
 
 class Pool:
-    """`firsts` (rows,) says which token stands for each text, where that is not token 0."""
+    """Pools one layer after another. `firsts` (rows,) is each text's own "first" token, if not token 0."""
 
     def __init__(self, mask: Tensor, firsts: Tensor | None) -> None:
         self._mask = mask[:, None].float()  # (rows, 1, tokens)

@@ -56,7 +56,7 @@ class Tokenizer:
         # Calling the Rust backend directly skips offsets and per-text Python objects.
         self._backend = getattr(tokenizer, "backend_tokenizer", None)
         self.digest = self._digest()
-        self._stand_in = [tokenizer.unk_token_id or 0]
+        self._unknown = [tokenizer.unk_token_id or 0]
         self._singles_have_types = any(tokenizer("a").get("token_type_ids", ()))
         self.cut_at(max_tokens)  # last, since any call of `tokenizer` resets the backend
 
@@ -79,7 +79,7 @@ class Tokenizer:
             ids = [encoding["input_ids"] for encoding in plain]
             types = [encoding["token_type_ids"] for encoding in plain] if typed else None
         # Without special tokens, a text of characters that the tokenizer drops has no token at all.
-        ids = [row or self._stand_in for row in ids]
+        ids = [row or self._unknown for row in ids]
         lengths = np.fromiter(map(len, ids), np.int64, len(ids))
         return Tokens(
             ids=np.fromiter(chain.from_iterable(ids), np.int64, lengths.sum()),

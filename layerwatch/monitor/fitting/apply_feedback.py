@@ -25,13 +25,13 @@ _MIN_OOD = 5
 _MAX_OOD = 5_000
 
 
-class Revision:
-    """A fit calls `sift`, `labelled` and `weigh`, in that order. Without feedback, none changes anything."""
+class AppliedFeedback:
+    """The steps that feedback adds to a fit, in their order. Without feedback, they change nothing."""
 
     def __init__(self, feedback: Feedback | None, detector_name: str, progress: Progress) -> None:
         if not isinstance(feedback, Feedback | None):
             raise InputError(f"`feedback` must be a layerwatch.Feedback, not {feedback!r:.60}.")
-        self._normal, self._ood, disputed = (feedback or Feedback()).settled()
+        self._normal, self._ood, disputed = (feedback or Feedback()).by_digest()
         self.reviewed = Reviewed(frozenset(self._normal), frozenset(self._ood.keys() | disputed))
         self._name, self._progress = detector_name, progress
         self._disputed = len(disputed)
@@ -57,9 +57,9 @@ class Revision:
         }
         return counts if any(counts.values()) else {}
 
-    def sift(self, reference: Iterable[Row]) -> Iterator[Row]:
+    def drop_reviewed(self, reference: Iterable[Row]) -> Iterator[Row]:
         """The rows that nobody reviewed, which alone may be sampled away or held out."""
-        if not self.counts:
+        if not self.counts:  # spares each row's digest
             yield from reference
             return
         for row in reference:
@@ -75,7 +75,7 @@ class Revision:
                 len(self._removed),
             )
 
-    def labelled(self, encoder: Encoder, numbers: dict[str, int]) -> tuple[list[Row], dict[str, int]]:
+    def normal_rows(self, encoder: Encoder, numbers: dict[str, int]) -> tuple[list[Row], dict[str, int]]:
         """The confirmed normal rows, and the reference's class `numbers` with their labels added."""
         rows = [row for _, row in sorted(self._normal.items())]
         labels = {row.label for row in rows if row.label is not None}
@@ -91,7 +91,7 @@ class Revision:
             )
         return [Row(row.text) if row.label in unknown else row for row in rows], known | numbers
 
-    def weigh(
+    def weight_layers(
         self, detector: Detector, encoder: Encoder, reference: Features, classes: Tensor, held_out: Features
     ) -> None:
         """`reference` begins with the confirmed normal rows, and the detector has been fitted on it."""
@@ -115,5 +115,5 @@ class Revision:
             if n:
                 before = cast(Adaptable, new_detector(self._name))
                 before.fit(reference[n:], class_ids(classes[n:]), held_out)
-            detector.weigh(before, held_out, reference[:n], ood)
-            self._weighting = len(rows) * detector.weighted
+            detector.weight_layers(before, held_out, reference[:n], ood)
+            self._weighting = len(rows) if detector.weighted else 0

@@ -10,7 +10,11 @@ from layerwatch.text import digest
 
 @dataclass(frozen=True, init=False)
 class Feedback:
-    """Messages confirmed as normal, each with its right label if known, and messages confirmed as OOD.
+    """Reviewers' decisions, for `fit(..., feedback=...)`. Both arguments take texts as `fit` does.
+
+    Args:
+        normal: Texts confirmed as normal, which join the reference. A `Row` also gives the right label.
+        ood: Texts confirmed as out of distribution, which weight the default detector's layers.
 
     >>> Feedback(normal=[Row("Where is my parcel?", "delivery")], ood=["Sing to me"]).ood[0].text
     'Sing to me'
@@ -23,7 +27,7 @@ class Feedback:
         object.__setattr__(self, "normal", list(as_rows(normal)))
         object.__setattr__(self, "ood", list(as_rows(ood)))
 
-    def settled(self) -> tuple[dict[bytes, Row], dict[bytes, Row], set[bytes]]:
+    def by_digest(self) -> tuple[dict[bytes, Row], dict[bytes, Row], set[bytes]]:
         """Distinct normal texts and OOD texts by digest, and the digests of those that were given as both.
 
         A text that is given again takes its last label.

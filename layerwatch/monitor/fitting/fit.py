@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -12,18 +12,18 @@ from torch import Tensor
 from layerwatch.connectors.files import Row
 from layerwatch.connectors.hub import must_download
 from layerwatch.detectors import DEFAULT_DETECTOR
-from layerwatch.detectors.base import Adaptable, Detector, Features, Streaming, Supervised
+from layerwatch.detectors.base import Detector, Features, Streaming, Supervised
 from layerwatch.detectors.neighbours import Neighbours
 from layerwatch.detectors.registry import new_detector
 from layerwatch.errors import InputError
 from layerwatch.monitor.encoder.encoder import Encoder
-from layerwatch.monitor.encoder.extra_passes import check_members, voters_for
+from layerwatch.monitor.encoder.extra_passes import check_members, extra_passes_for
 from layerwatch.monitor.fitting import splits
-from layerwatch.monitor.fitting.apply_feedback import Revision
+from layerwatch.monitor.fitting.apply_feedback import AppliedFeedback
 from layerwatch.monitor.fitting.feedback import Feedback
 from layerwatch.monitor.fitting.labels import map_labels
-from layerwatch.monitor.fitting.reference import class_ids, class_numbers, encode_rows, stream_rows
-from layerwatch.monitor.fitting.supervised_tuning import plan_lesson
+from layerwatch.monitor.fitting.reference import class_ids, encode_rows, encode_with_classes
+from layerwatch.monitor.fitting.supervised_tuning import split_tuning_set
 from layerwatch.monitor.fitting.threshold import set_threshold
 from layerwatch.monitor.profile.fitted import Fit, digest_set, digest_table
 from layerwatch.monitor.profile.inputs import Progress, Texts, as_rows, no_progress
@@ -55,14 +55,27 @@ def fit(
     max_reference: int | None = None,
     progress: Progress = no_progress,
 ) -> Profile:
-    """Learn what normal text looks like to `model`.
+    """Learn what normal text looks like to a model, and set a threshold. Wrong input raises `InputError`.
 
-    `reference` is usually the classifier's training text; rows without a label take its prediction.
-    `calibration` is normal text that it was not trained on; a detector that learns from the
-    classifier's errors takes half of it, with labels. `members` are the other models of an ensemble.
-    `feedback` adds its normal texts to the reference and weights the layers by its OOD ones.
-    `precision` may be int8, and defaults to bf16 on CUDA and fp32 elsewhere. `max_tokens` defaults
-    to the model's limit.
+    Texts are any iterable of strings, (text, pair) tuples or `Row`s, or a file as a `Path`.
+
+    Args:
+        model: A Hugging Face name or folder.
+        reference: Normal texts, usually those that the classifier was trained on.
+        labels: One for each reference text. A text without one takes the model's prediction.
+        calibration: Normal texts that the classifier has not seen. By default, a part of the reference.
+        calibration_labels: One for each of those, for the accuracy estimate and for supervised detectors.
+        false_flag_rate: The share of normal texts to flag.
+        detector: A name that `layerwatch detectors` lists, with any options after a colon.
+        members: The other classifiers, for an ensemble detector.
+        ood_examples: Texts that should be flagged, for the detector `calibrator`.
+        feedback: Reviewers' decisions on an earlier profile's flags.
+        device, precision, max_tokens: As for `Encoder`.
+        max_reference: A larger reference is sampled down. 200,000 for the default detector, or else 20,000.
+        progress: Told of each step, and of how much of it is done.
+
+    >>> profile = layerwatch.fit(model, training_texts, calibration=unseen_texts)  # doctest: +SKIP
+    >>> profile.save("profiles/mine")  # doctest: +SKIP
     """
     _check_rate(false_flag_rate)
     if calibration is None and calibration_labels is not None:
@@ -71,59 +84,58 @@ def fit(
     check_members(detector, method, members)
     if max_reference is None:
         max_reference = splits.MAX_STREAMED if isinstance(method, Streaming) else splits.MAX_REFERENCE
-    revision = Revision(feedback, detector, progress)
-    sample = splits.sample_reference(revision.sift(as_rows(reference, labels)), max_reference)
+    applied = AppliedFeedback(feedback, detector, progress)
+    distinct = splits.sample_reference(applied.drop_reviewed(as_rows(reference, labels)), max_reference)
     rows, standardise, held = splits.split_reference(
-        sample.rows, false_flag_rate if calibration is None else None, isinstance(method, Supervised)
+        distinct.rows, false_flag_rate if calibration is None else None, isinstance(method, Supervised)
     )
     if calibration is None:
-        normal = splits.CalibrationTexts(held)
+        normal = splits.UnseenRows(held)
     else:
         unseen = as_rows(calibration, calibration_labels)
-        normal = splits.sample_calibration(unseen, sample.digests, false_flag_rate, revision.reviewed)
-    known = sample.digests | revision.reviewed.normal
-    lesson, normal = plan_lesson(detector, method, normal, ood_examples, known, false_flag_rate)
+        normal = splits.sample_calibration(unseen, distinct.digests, false_flag_rate, applied.reviewed)
+    known = distinct.digests | applied.reviewed.normal
+    tuning, normal = split_tuning_set(detector, method, normal, ood_examples, known, false_flag_rate)
 
     finish = progress("Downloading the model" if must_download(model) else "Loading the model", 1)
     usual = [row.text for row in rows[:_INT8_ROWS]]
     encoder = Encoder(model, device=device, precision=precision, max_tokens=max_tokens, int8_from=usual)
-    encoder.voters = voters_for(detector, method, encoder, members)
+    encoder.extra_passes = extra_passes_for(detector, method, encoder, members)
     method.check(encoder.encode([rows[0].text]))
     finish(1)
-    confirmed, numbers = revision.labelled(encoder, map_labels(sample.labels, encoder.labels))
+    confirmed, numbers = applied.normal_rows(encoder, map_labels(distinct.labels, encoder.labels))
     rows = confirmed + rows
-    if lesson:
-        lesson.labels(encoder)  # refuses wrong ones before the reference is encoded
+    if tuning:
+        tuning.labels(encoder)  # refuses wrong ones before the reference is encoded
 
-    agreement = _label_agreement(encoder, normal.texts, progress)
-
-    advance = progress("Encoding the reference", len(rows) + len(standardise))
-    with encoder.without_votes():
-        held_out = encode_rows(encoder, standardise, advance)
-        neighbours, examples, classes = _learn(
-            method, encoder, rows, revision, numbers, held_out, advance, progress
+    with encoder.without_extra_passes():
+        agreement = _label_agreement(encoder, normal.texts, progress)
+        neighbours, examples, classes = _fit_detector(
+            method, encoder, rows, standardise, numbers, applied, progress
         )
-    if lesson:
-        lesson.teach(encoder, progress)
+    counts = {
+        "fitted": len(rows),
+        "pairs": sum(isinstance(row.text, tuple) for row in rows),
+        "standardising": len(standardise),
+        "blank": distinct.blank,
+        "repeated": distinct.repeated,
+        "unsampled": len(distinct.digests) - len(distinct.rows),
+        "classes": classes,
+    }
+    if tuning:
+        tuning.tune_detector(encoder, progress)
+        counts["tuning"] = len(tuning.rows)
+        known |= tuning.never_calibrate
     fitted = Fit(
-        detector,
-        method,
-        neighbours,
-        examples,
-        digest_table(known | revision.reviewed.ood | (lesson.spent if lesson else set())),
-        {
-            "fitted": len(rows),
-            "pairs": sum(isinstance(row.text, tuple) for row in rows),
-            "standardising": len(standardise),
-            "blank": sample.blank,
-            "repeated": sample.repeated,
-            "unsampled": len(sample.digests) - len(sample.rows),
-            "classes": classes,
-            **({"tuning": len(lesson.rows)} if lesson else {}),
-        },
-        agreement,
-        revision.reviewed,
-        revision.counts,
+        detector_name=detector,
+        detector=method,
+        neighbours=neighbours,
+        examples=examples,
+        digests=digest_table(known | applied.reviewed.ood),
+        counts=counts,
+        label_agreement=agreement,
+        reviewed=applied.reviewed,
+        feedback=applied.counts,
     )
     if calibration is None:
         log.warning(
@@ -139,21 +151,27 @@ def fit(
 def calibrate(
     profile: Profile, texts: Texts, *, false_flag_rate: float | None = None, progress: Progress = no_progress
 ) -> Profile:
-    """A new profile with the same detector, and a threshold and baseline from these normal texts.
+    """A new profile that gives the same scores, with a new threshold and baseline.
 
-    Rows with labels also calibrate the accuracy estimate.
+    Args:
+        profile: It is left as it is.
+        texts: Normal texts, in any form that `fit` takes. Labels also calibrate the accuracy estimate.
+        false_flag_rate: The share of normal texts to flag. By default, the profile's.
+        progress: As for `fit`.
+
+    >>> stricter = layerwatch.calibrate(profile, unseen_texts, false_flag_rate=0.01)  # doctest: +SKIP
     """
     rate = profile.calibration.false_flag_rate if false_flag_rate is None else false_flag_rate
     _check_rate(rate)
-    normal = splits.sample_calibration(
-        as_rows(texts), digest_set(profile.fit.digests), rate, profile.fit.reviewed
-    )
+    learned = digest_set(profile.fit.digests)
+    normal = splits.sample_calibration(as_rows(texts), learned, rate, profile.fit.reviewed)
     calibration = set_threshold(profile.encoder, profile.fit.detector, normal, rate, False, progress)
     curve = calibration.accuracy_curve or profile.calibration.accuracy_curve  # the classifier is the same
     return Profile(profile.encoder, profile.fit, replace(calibration, accuracy_curve=curve))
 
 
 def _label_agreement(encoder: Encoder, texts: list[Text], progress: Progress) -> tuple[int, int] | None:
+    """How many texts an int8 encoder labels as fp32 does, and how many were tried."""
     if encoder.precision != "int8" or len(encoder.labels) < 2:
         return None
     texts = random.Random(0).sample(texts, min(len(texts), _INT8_ROWS))
@@ -161,8 +179,7 @@ def _label_agreement(encoder: Encoder, texts: list[Text], progress: Progress) ->
     texts = texts[: sum(size <= _COMPARED_CHARS for size in sizes)]
     advance = progress("Comparing int8 with fp32", 2 * len(texts))
     original = Encoder(encoder.source, device="cpu", precision="fp32", max_tokens=encoder.max_tokens)
-    with encoder.without_votes():
-        ours, theirs = (one.predict(one.encode_all(texts, advance))[1] for one in (encoder, original))
+    ours, theirs = (one.predict(one.encode_all(texts, advance))[1] for one in (encoder, original))
     same = int((ours == theirs).sum())
     if same < 0.97 * len(texts):
         log.warning(
@@ -176,44 +193,43 @@ def _check_rate(rate: float) -> None:
         raise InputError(f"The false-flag rate must be a share from 0.000001 to 0.5, not {rate:g}.")
 
 
-def _learn(
-    method: Detector,
+def _fit_detector(
+    detector: Detector,
     encoder: Encoder,
     rows: list[Row],
-    revision: Revision,
+    standardise: list[Row],
     numbers: dict[str, int],
-    held_out: Features,
-    advance: Callable[[int], None],
+    feedback: AppliedFeedback,
     progress: Progress,
 ) -> tuple[Neighbours, list[tuple[str, str | None]], int]:
-    """Fit the detector. Returns the neighbours, their texts and labels, and the number of classes.
+    """Returns the neighbours, their texts and labels, and the number of classes.
 
     `rows` begin with the confirmed normal ones, which come on top of each limit and so push no other out.
     """
-    confirmed = len(revision.reviewed.normal)
+    advance = progress("Encoding the reference", len(rows) + len(standardise))
+    held_out = encode_rows(encoder, standardise, advance)
+    confirmed = len(feedback.reviewed.normal)
     shown = confirmed + _MAX_NEIGHBOURS
-    if isinstance(method, Adaptable):
-        method.reserve(confirmed)
-    kept = rows[:shown] if isinstance(method, Streaming) else rows
-    features = encode_rows(encoder, kept, advance)
-    own = class_numbers(kept, numbers, encoder, features)
-    classes = set(own.tolist())
+    in_memory = rows[:shown] if isinstance(detector, Streaming) else rows
+    features, classes = encode_with_classes(encoder, in_memory, numbers, advance)
+    seen = set(classes.tolist())
 
     def chunks() -> Iterator[tuple[Features, Tensor]]:
-        yield features, own + 1  # a row with no label and no prediction has the number -1
-        for chunk, its in stream_rows(encoder, rows[len(kept) :], numbers, advance):
-            classes.update(its.tolist())
+        yield features, classes + 1  # a row with no label and no prediction has the number -1
+        for start in range(len(in_memory), len(rows), encoder.chunk):
+            chunk, its = encode_with_classes(encoder, rows[start : start + encoder.chunk], numbers, advance)
+            seen.update(its.tolist())
             yield chunk, its + 1
 
-    if isinstance(method, Streaming):
-        method.fit_stream(chunks(), held_out)
+    if isinstance(detector, Streaming):
+        detector.fit_stream(chunks(), held_out, confirmed)
     else:
         finish = progress("Fitting the detector", 1)
-        method.fit(features, class_ids(own), held_out)
+        detector.fit(features, class_ids(classes), held_out)
         finish(1)
-    revision.weigh(method, encoder, features, own, held_out)
+    feedback.weight_layers(detector, encoder, features, classes, held_out)
     examples = [
         (joined(row.text)[:EXAMPLE_CHARS], encoder.labels[n] if 0 <= n < len(encoder.labels) else row.label)
-        for row, n in zip(kept[:shown], own.tolist(), strict=False)
+        for row, n in zip(rows[:shown], classes.tolist(), strict=False)
     ]
-    return Neighbours().fit(features[:shown]), examples, len(classes)
+    return Neighbours().fit(features[:shown]), examples, len(seen)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 
+from layerwatch.connectors.files import Row
 from layerwatch.errors import InputError
 
 
@@ -14,20 +15,15 @@ def map_labels(found: Collection[str], names: Sequence[str]) -> dict[str, int]:
     that has no head or no real names has nothing to match, so its labels get numbers from
     `len(names)` on.
     """
-    exact = {name: i for i, name in enumerate(names)}
-    folded = {_fold(name): i for name, i in exact.items()}
-    by_name = {label: exact.get(label, folded.get(_fold(label), -1)) for label in found}
-    by_number = {label: _class_number(label, len(names)) for label in found}
-    for mapping in (by_name, by_number):
-        if -1 not in mapping.values():
-            return mapping
+    if (numbers := _model_numbers(found, names)) is not None:
+        return numbers
     unnamed = all(re.fullmatch(r"LABEL_\d+", name) for name in names)
     spellings = {label: _fold(label) for label in sorted(found)}
     classes = {name: len(names) + i for i, name in enumerate(dict.fromkeys(spellings.values()))}
     if unnamed and (len(names) < 2 or len(classes) <= len(names)):
         return {label: classes[name] for label, name in spellings.items()}
 
-    unknown = sorted(label for label in found if by_name[label] == by_number[label] == -1)
+    unknown = sorted(label for label in found if match_label(label, names, {}) is None)
     problem = f"the model has no class {listed(unknown)}" if unknown else "they mix names and numbers"
     raise InputError(
         f"The reference's labels do not fit the model: {problem}. Its classes are {listed(names)}, or the "
@@ -35,19 +31,15 @@ def map_labels(found: Collection[str], names: Sequence[str]) -> dict[str, int]:
     )
 
 
-def output_numbers(labels: Sequence[str], names: Sequence[str]) -> list[int]:
-    """The logit that is right for each label, for judging the classifier's answers."""
-    unknown = InputError(
-        f"The labels {listed(sorted(set(labels)))} do not all say which of the model's outputs is right. "
-        f"Use its class names ({listed(names)}), or the numbers 0 to {len(names) - 1}."
-    )
-    try:
-        numbers = map_labels(set(labels), names)
-    except InputError:
-        raise unknown from None
-    if max(numbers.values()) >= len(names):
-        raise unknown
-    return [numbers[label] for label in labels]
+def right_outputs(rows: Sequence[Row], names: Sequence[str]) -> dict[int, int]:
+    """By the index of each row that has a label, the number of the logit that is right for it."""
+    labels = {row.label for row in rows if row.label is not None}
+    if (numbers := _model_numbers(labels, names)) is None:
+        raise InputError(
+            f"The labels {listed(sorted(labels))} do not all say which of the model's outputs is right. "
+            f"Use its class names ({listed(names)}), or the numbers 0 to {len(names) - 1}."
+        )
+    return {index: numbers[row.label] for index, row in enumerate(rows) if row.label is not None}
 
 
 def match_label(label: str, names: Sequence[str], reference: Mapping[str, int]) -> int | None:
@@ -56,6 +48,15 @@ def match_label(label: str, names: Sequence[str], reference: Mapping[str, int]) 
     folded = {_fold(name): number for name, number in known.items()}
     number = known.get(label, folded.get(_fold(label), _class_number(label, len(names))))
     return None if number < 0 else number
+
+
+def _model_numbers(labels: Collection[str], names: Sequence[str]) -> dict[str, int] | None:
+    """None unless all the labels are the model's class names, or all are its class numbers."""
+    exact = {name: i for i, name in enumerate(names)}
+    folded = {_fold(name): i for name, i in exact.items()}
+    by_name = {label: exact.get(label, folded.get(_fold(label), -1)) for label in labels}
+    by_number = {label: _class_number(label, len(names)) for label in labels}
+    return next((mapping for mapping in (by_name, by_number) if -1 not in mapping.values()), None)
 
 
 def _fold(label: str) -> str:

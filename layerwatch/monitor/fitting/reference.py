@@ -1,6 +1,6 @@
-"""The reference as a detector learns from it: features and classes."""
+"""Rows as a detector learns from them: features, and the numbers of their classes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
@@ -17,26 +17,18 @@ def encode_rows(encoder: Encoder, rows: Sequence[Row], advance: Callable[[int], 
     return features
 
 
-def class_numbers(
-    rows: Sequence[Row], numbers: dict[str, int], encoder: Encoder, features: Features
-) -> Tensor:
-    """The number of each row's label, or else of its prediction; -1 with neither."""
+def encode_with_classes(
+    encoder: Encoder, rows: Sequence[Row], numbers: dict[str, int], advance: Callable[[int], None]
+) -> tuple[Features, Tensor]:
+    """Also the number of each row's label, or else of its prediction; -1 with neither."""
+    features = encode_rows(encoder, rows, advance)
     _, predicted = encoder.predict(features)
     pairs = zip(rows, predicted.tolist(), strict=True)
-    return predicted.new_tensor([guess if row.label is None else numbers[row.label] for row, guess in pairs])
+    classes = [guess if row.label is None else numbers[row.label] for row, guess in pairs]
+    return features, predicted.new_tensor(classes)
 
 
 def class_ids(numbers: Tensor) -> Tensor:
-    """From 0, with none unused."""
+    """Renumbered from 0, with none unused."""
     ids: Tensor = numbers.unique(return_inverse=True)[1]
     return ids
-
-
-def stream_rows(
-    encoder: Encoder, rows: Sequence[Row], numbers: dict[str, int], advance: Callable[[int], None]
-) -> Iterator[tuple[Features, Tensor]]:
-    """Features and class numbers, a chunk at a time."""
-    for start in range(0, len(rows), encoder.chunk):
-        some = rows[start : start + encoder.chunk]
-        features = encode_rows(encoder, some, advance)
-        yield features, class_numbers(some, numbers, encoder, features)

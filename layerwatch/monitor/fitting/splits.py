@@ -27,19 +27,21 @@ class Reference:
     """Distinct texts, in an order that is random but does not depend on the file's."""
 
     rows: list[Row]
-    digests: set[bytes]  # of every text, also those that the sample leaves out
+    digests: set[bytes]  # of every text, also those beyond the limit
     labels: set[str]
     blank: int
     repeated: int
 
 
 @dataclass(frozen=True)
-class CalibrationTexts:
+class UnseenRows:
+    """Rows that are not in the reference, and how many others were left out for each reason."""
+
     rows: list[Row]  # repeats stay, as they do in traffic
     blank: int = 0
     in_reference: int = 0
     unsampled: int = 0
-    confirmed_normal: int = 0  # rows left out for a reviewer's decision
+    confirmed_normal: int = 0
     confirmed_ood: int = 0
 
     @property
@@ -51,7 +53,7 @@ def sample_reference(rows: Iterable[Row], limit: int) -> Reference:
     """The first row of each distinct text, at most `limit` of them, in one pass."""
     digests: set[bytes] = set()
     labels: set[str] = set()
-    sample: list[tuple[bytes, Row]] = []
+    kept: list[tuple[bytes, Row]] = []
     blank = repeated = 0
     for row in rows:
         if not row.text:
@@ -62,15 +64,15 @@ def sample_reference(rows: Iterable[Row], limit: int) -> Reference:
             digests.add(key)
             if row.label is not None:
                 labels.add(row.label)
-            (heapq.heappush if len(sample) < limit else heapq.heappushpop)(sample, (key, row))
-    return Reference([row for _, row in sorted(sample)], digests, labels, blank, repeated)
+            (heapq.heappush if len(kept) < limit else heapq.heappushpop)(kept, (key, row))
+    return Reference([row for _, row in sorted(kept)], digests, labels, blank, repeated)
 
 
-def sample_unseen(rows: Iterable[Row], reference: Collection[bytes], limit: int) -> CalibrationTexts:
+def sample_unseen(rows: Iterable[Row], reference: Collection[bytes], limit: int) -> UnseenRows:
     """At most `limit` rows that are not in the reference, where each would be scored against itself."""
-    sample: list[Row] = []
+    kept: list[Row] = []
     blank = in_reference = usable = 0
-    chance = random.Random(0)
+    rng = random.Random(0)
     for row in rows:
         if not row.text:
             blank += 1
@@ -79,15 +81,15 @@ def sample_unseen(rows: Iterable[Row], reference: Collection[bytes], limit: int)
         else:
             usable += 1
             if usable <= limit:
-                sample.append(row)
-            elif (place := chance.randrange(usable)) < limit:
-                sample[place] = row
-    return CalibrationTexts(sample, blank, in_reference, usable - len(sample))
+                kept.append(row)
+            elif (place := rng.randrange(usable)) < limit:
+                kept[place] = row
+    return UnseenRows(kept, blank, in_reference, usable - len(kept))
 
 
 def sample_calibration(
     rows: Iterable[Row], reference: Collection[bytes], rate: float, reviewed: Reviewed
-) -> CalibrationTexts:
+) -> UnseenRows:
     dropped: Counter[bool] = Counter()  # by whether they are normal
 
     def unreviewed() -> Iterator[Row]:
@@ -104,10 +106,10 @@ def sample_calibration(
     return replace(normal, confirmed_normal=dropped[True], confirmed_ood=dropped[False])
 
 
-def halve_calibration(normal: CalibrationTexts, rate: float) -> tuple[list[Row], CalibrationTexts]:
+def halve_calibration(normal: UnseenRows, rate: float) -> tuple[list[Row], UnseenRows]:
     """Rows for a detector to learn from, and the others.
 
-    A repeated text is dealt to both sides: missing from the threshold, it could be flagged every time.
+    A repeated text goes to both sides: were it missing from the calibration, it could be flagged every time.
     """
     rows = sorted(normal.rows, key=lambda row: digest(row.text))
     step = max(2, math.ceil(len(rows) / _MAX_TUNING))
@@ -118,7 +120,7 @@ def halve_calibration(normal: CalibrationTexts, rate: float) -> tuple[list[Row],
     return tuning, normal
 
 
-def _check_enough(normal: CalibrationTexts, rate: float, aside: str) -> None:
+def _check_enough(normal: UnseenRows, rate: float, aside: str) -> None:
     if (distinct := len(set(map(digest, normal.texts)))) < (needed := rows_needed(rate)):
         raise InputError(
             f"A false-flag rate of {rate:g} needs at least {needed} distinct calibration rows, "
@@ -129,8 +131,8 @@ def _check_enough(normal: CalibrationTexts, rate: float, aside: str) -> None:
 def split_reference(
     rows: list[Row], calibrate_at: float | None, halved: bool = False
 ) -> tuple[list[Row], list[Row], list[Row]]:
-    """Rows to fit, to standardise, and (given a false-flag rate) to calibrate, perhaps once `halved`."""
-    for_rate = rows_needed(calibrate_at) * (1 + halved) if calibrate_at else 0
+    """Rows to fit, to standardise and, given a rate, to calibrate: twice as many if they will be `halved`."""
+    for_rate = rows_needed(calibrate_at) * (2 if halved else 1) if calibrate_at else 0
     if len(rows) < MIN_REFERENCE + for_rate:
         why = f" ({for_rate} of them to calibrate a false-flag rate of {calibrate_at:g})" if for_rate else ""
         raise InputError(

@@ -11,7 +11,7 @@ from layerwatch.detectors.base import Detector, Supervised
 from layerwatch.errors import InputError
 from layerwatch.monitor.encoder.encoder import Encoder
 from layerwatch.monitor.fitting import splits
-from layerwatch.monitor.fitting.labels import output_numbers
+from layerwatch.monitor.fitting.labels import right_outputs
 from layerwatch.monitor.fitting.reference import encode_rows
 from layerwatch.monitor.profile.inputs import Progress, Texts, as_rows
 from layerwatch.text import digest
@@ -22,57 +22,57 @@ _MAX_OOD_EXAMPLES = 5_000
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TuningSet:
+    """The rows that one supervised detector is tuned on."""
+
     detector: Supervised
     rows: list[Row]  # normal; all labelled unless there are `ood` ones
     ood: list[Row]
-    spent: set[bytes]  # texts that must never calibrate it; a common one is no such text
+    never_calibrate: set[bytes]  # digests of their texts, but for repeats that the calibration has too
 
     def labels(self, encoder: Encoder) -> Tensor | None:
         if self.ood:
             return None
-        if len(encoder.labels) < 2 or encoder.multi_label:
+        if not encoder.single_label:
             raise InputError(
                 f"The model {encoder.source} picks no single class, so it has no errors to learn from."
             )
-        numbers = output_numbers([str(row.label) for row in self.rows], encoder.labels)
-        return torch.tensor(numbers, device=encoder.device)
+        return torch.tensor(list(right_outputs(self.rows, encoder.labels).values()), device=encoder.device)
 
-    def teach(self, encoder: Encoder, progress: Progress) -> None:
+    def tune_detector(self, encoder: Encoder, progress: Progress) -> None:
         advance = progress("Tuning the detector", len(self.rows) + len(self.ood))
         unseen = encode_rows(encoder, self.rows, advance)
-        self.detector.tune(
-            unseen, self.labels(encoder), encode_rows(encoder, self.ood, advance) if self.ood else None
-        )
+        ood = encode_rows(encoder, self.ood, advance) if self.ood else None
+        self.detector.tune(unseen, self.labels(encoder), ood)
 
 
-def plan_lesson(
+def split_tuning_set(
     name: str,
     detector: Detector,
-    normal: splits.CalibrationTexts,
+    normal: splits.UnseenRows,
     ood: Texts | None,
     reference: set[bytes],
     rate: float,
-) -> tuple[Lesson | None, splits.CalibrationTexts]:
-    """The lesson, if the detector takes one, and the rows that are left to calibrate on."""
+) -> tuple[TuningSet | None, splits.UnseenRows]:
+    """The tuning set, if the detector takes one, and the rows that are left to calibrate on."""
     if ood is not None and not (isinstance(detector, Supervised) and detector.takes_ood):
         raise InputError(f"The detector {name} has no use for --ood-examples; `calibrator` has.")
     if not isinstance(detector, Supervised):
         return None, normal
     rows, normal = splits.halve_calibration(normal, rate)
     calibrating = {digest(row.text) for row in normal.rows}
-    learned = {digest(row.text) for row in rows}
+    tuning_only = {digest(row.text) for row in rows} - calibrating
     if ood is not None:
         every = splits.sample_reference(as_rows(ood), _MAX_OOD_EXAMPLES)
-        taken = reference | calibrating | learned
+        taken = reference | calibrating | tuning_only
         if not (examples := [row for row in every.rows if digest(row.text) not in taken]):
             raise InputError("The OOD examples hold no text that is not also given as normal.")
         if both := len(every.digests & taken):
             log.warning("%d OOD examples are also given as normal text, and count as normal.", both)
-        return Lesson(detector, rows, examples, (learned - calibrating) | (every.digests - taken)), normal
+        return TuningSet(detector, rows, examples, tuning_only | (every.digests - taken)), normal
     if not (labelled := [row for row in rows if row.label is not None]):
         raise InputError(
             f"The detector {name} learns from the classifier's errors, so the calibration rows need labels."
-            + " Or give it --ood-examples." * detector.takes_ood
+            + (" Or give it --ood-examples." if detector.takes_ood else "")
         )
-    return Lesson(detector, labelled, [], learned - calibrating), normal
+    return TuningSet(detector, labelled, [], tuning_only), normal

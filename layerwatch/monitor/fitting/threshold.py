@@ -5,17 +5,17 @@ import logging
 import numpy as np
 from numpy.typing import NDArray
 
-from layerwatch.connectors.files.reader import Row
+from layerwatch.connectors.files import Row
 from layerwatch.detectors.accuracy import AccuracyCurve
 from layerwatch.detectors.base import Detector
 from layerwatch.errors import InputError
 from layerwatch.monitor.encoder.encoder import Encoder
 from layerwatch.monitor.fitting import splits
-from layerwatch.monitor.fitting.labels import output_numbers
+from layerwatch.monitor.fitting.labels import right_outputs
 from layerwatch.monitor.profile.calibration import Calibration
 from layerwatch.monitor.profile.fitted import digest_table
 from layerwatch.monitor.profile.inputs import Progress
-from layerwatch.monitor.profile.profile import measure
+from layerwatch.monitor.profile.profile import Measurements, measure
 from layerwatch.text import digest
 
 log = logging.getLogger(__name__)
@@ -28,57 +28,55 @@ _MIN_LABELLED = 50
 def set_threshold(
     encoder: Encoder,
     detector: Detector,
-    normal: splits.CalibrationTexts,
+    normal: splits.UnseenRows,
     rate: float,
     held_out: bool,
     progress: Progress,
 ) -> Calibration:
-    advance = progress("Calibrating", len(normal.rows))
-    tables = []
+    advance, tables = progress("Calibrating", len(normal.rows)), []
     for features in encoder.stream(normal.texts):
-        tables.append(measure(encoder, detector, features)[:, :3])
+        tables.append(measure(encoder, detector, features))
         advance(len(features))
-    scores, confidences, predictions = np.concatenate(tables).T
+    scores, confidences, predictions, _ = Measurements.of(np.concatenate(tables))
     first_row: dict[bytes, int] = {}
     repeats = np.array([first_row.setdefault(digest(text), i) != i for i, text in enumerate(normal.texts)])
     counts = {"blank": normal.blank, "in_reference": normal.in_reference}
     if reviewed := normal.confirmed_normal + normal.confirmed_ood:
         counts["reviewed"] = reviewed
-        _warn_of_a_lost_tail(normal, rate)
+        _warn_of_reviewed_rows(normal, rate)
     tolerance = _ROUNDING[encoder.precision] * float(np.subtract(*np.quantile(scores, [0.84, 0.16]))) / 2
     _warn_of_ties(scores[~repeats], rate, tolerance)
     segments = [row.segment for row in normal.rows]
     return Calibration(
-        rate,
-        held_out,
-        tolerance,
-        counts,
-        scores.copy(),
-        confidences.copy(),
-        predictions.astype(np.int32),
-        repeats,
-        digest_table(first_row),
-        segments if any(segments) else (),
+        false_flag_rate=rate,
+        held_out=held_out,
+        tolerance=tolerance,
+        counts=counts,
+        scores=scores.copy(),  # contiguous, as safetensors needs
+        confidences=confidences.copy(),
+        predictions=predictions,
+        repeats=repeats,
+        digests=digest_table(first_row),
+        segments=segments if any(segments) else (),
         # Rows held out of the reference may have been trained on, and would flatter the classifier.
-        None if held_out else _accuracy_curve(encoder, normal.rows, confidences, predictions),
+        accuracy_curve=None if held_out else _accuracy_curve(encoder, normal.rows, confidences, predictions),
     )
 
 
 def _accuracy_curve(
-    encoder: Encoder, rows: list[Row], confidences: NDArray[np.float32], predictions: NDArray[np.float32]
+    encoder: Encoder, rows: list[Row], confidences: NDArray[np.float32], predictions: NDArray[np.int32]
 ) -> AccuracyCurve | None:
-    labelled = [i for i, row in enumerate(rows) if row.label is not None]
-    if len(labelled) < _MIN_LABELLED or len(encoder.labels) < 2 or encoder.multi_label:
+    if not encoder.single_label or sum(row.label is not None for row in rows) < _MIN_LABELLED:
         return None
     try:
-        truths = output_numbers([str(rows[i].label) for i in labelled], encoder.labels)
+        right = right_outputs(rows, encoder.labels)
     except InputError as error:
         log.warning("The calibration labels go unused, which affects only the accuracy estimate. %s", error)
         return None
-    return AccuracyCurve.fit(confidences[labelled], predictions[labelled] == np.array(truths))
+    return AccuracyCurve.fit(confidences[list(right)], predictions[list(right)] == list(right.values()))
 
 
-def _warn_of_a_lost_tail(normal: splits.CalibrationTexts, rate: float) -> None:
+def _warn_of_reviewed_rows(normal: splits.UnseenRows, rate: float) -> None:
     """At worst, every row that was left out would have lain above the threshold."""
     lost = normal.confirmed_normal / (normal.confirmed_normal + len(normal.rows) + normal.unsampled)
     if lost > rate / 10:

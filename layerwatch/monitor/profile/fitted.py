@@ -30,7 +30,7 @@ class Fit:
     counts: dict[str, int]  # rows: fitted, pairs, standardising, blank, repeated, unsampled, tuning; classes
     label_agreement: tuple[int, int] | None  # at int8: texts labelled as at fp32, of those tried
     reviewed: Reviewed
-    feedback: dict[str, int]  # texts; see `Revision.counts`
+    feedback: dict[str, int]  # texts; see `AppliedFeedback.counts`
 
     @property
     def expects_pairs(self) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from layerwatch.detectors.base import Detector
 from layerwatch.errors import InputError
 from layerwatch.monitor.encoder.encoder import Encoder
-from layerwatch.monitor.encoder.extra_passes import voters_for
+from layerwatch.monitor.encoder.extra_passes import extra_passes_for
 from layerwatch.monitor.encoder.fingerprint import mismatch
 from layerwatch.monitor.encoder.int8.scales import Scales
 from layerwatch.monitor.encoder.model import Model
@@ -42,7 +42,7 @@ def load_encoder(
     )
     is_rounded = isinstance(model, Model) and encoder.precision == "bf16"
     _check_same(folder, fitted_with, encoder, _BF16_ROUNDING if is_rounded else 1e-3)
-    encoder.voters = voters_for(manifest["detector"], detector, encoder, members)
+    encoder.extra_passes = extra_passes_for(manifest["detector"], detector, encoder, members)
     for stored, member in zip(stored_members, encoder.members, strict=True):
         _check_same(folder, stored, member)
     return encoder

@@ -145,15 +145,15 @@ def test_threads_keep_to_the_cpu_limit_unless_they_are_chosen(model, monkeypatch
 
 
 @given(st.lists(st.integers(1, 600), max_size=200), st.integers(1, 2000), st.integers(0, 100))
-def test_a_plan_holds_every_row_once_within_its_budgets(lengths, budget, slack):
+def test_a_plan_holds_every_row_once_within_its_budgets(lengths, budget, max_padding):
     lengths = np.array(lengths, dtype=np.int64)
-    batches = list(plan_batches(lengths, budget, slack))
+    batches = list(plan_batches(lengths, budget, max_padding))
     assert sorted(row for rows in batches for row in rows) == list(range(len(lengths)))
     for rows in batches:
         padded = lengths[rows[0]] * len(rows)
         assert lengths[rows[0]] == lengths[rows].max()
         assert padded <= budget or len(rows) == 1
-        assert padded - lengths[rows].sum() <= slack
+        assert padded - lengths[rows].sum() <= max_padding
 
 
 @given(st.integers(1, 5000))

@@ -13,8 +13,8 @@ from layerwatch.detectors.weighting import extra_weights
 from layerwatch.evaluation.separation import Separation
 from layerwatch.monitor.fitting import fit as fitting
 from layerwatch.monitor.fitting.labels import match_label
-from layerwatch.monitor.profile import folder as profile_folder
 from layerwatch.monitor.profile.fitted import digest_set
+from layerwatch.monitor.profile.folder import MANIFEST
 from layerwatch.text import digest
 from tests.support.models import CALIBRATION, NORMAL, OTHERS, REFERENCE, STRANGE
 
@@ -183,7 +183,7 @@ def test_only_a_profile_with_weights_has_a_format_that_older_readers_refuse(refi
     unweighted = refit(Feedback(FEEDBACK.normal))
     for each, number in ((unweighted, 1), (revised, 2), (layerwatch.calibrate(revised, CALIBRATION), 2)):
         each.save(tmp_path)
-        assert json.loads((tmp_path / profile_folder.MANIFEST).read_text())["format"] == number
+        assert json.loads((tmp_path / MANIFEST).read_text())["format"] == number
         loaded = Profile.load(tmp_path, device="cpu")
         assert layerwatch.score(loaded, OTHERS[:20]) == layerwatch.score(each, OTHERS[:20])
         assert (loaded.fit.reviewed, loaded.fit.feedback) == (each.fit.reviewed, each.fit.feedback)

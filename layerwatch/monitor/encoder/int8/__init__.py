@@ -1,1 +1,1 @@
-"""The int8 path: a network as an ONNX graph with 8-bit matrix products. docs/speed.md gives the method."""
+"""The int8 path: a network as an ONNX graph with 8-bit matrix products."""

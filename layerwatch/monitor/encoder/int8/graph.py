@@ -20,7 +20,7 @@ _WORST_ERROR = 0.25  # relative, of pooled states; a few percent is usual
 
 
 class Int8Pass:
-    """Like `PooledPass`, whose network it uses up. Several threads may call it at once.
+    """Takes the place of a `PooledPass`, whose network it alters for good. Threads may share it.
 
     Rounding to 8 bits turns a difference in the last digit into a visible one. So a pass has no padding
     and one thread, and a text then meets the same arithmetic whatever its batch-mates.
@@ -28,27 +28,19 @@ class Int8Pass:
 
     allows_padding = False
 
-    def __init__(self, exact: PooledPass, scales: Scales, samples: Sequence[Tensor]) -> None:
+    def __init__(self, exact: PooledPass, scales: Scales, probes: Sequence[Tensor]) -> None:
         """Raises whatever the exporter or the runtime does, for a network that they cannot take."""
         from layerwatch.monitor.encoder.int8 import operators  # slow to import
 
-        expected = [exact(sample).mean for sample in samples]
+        expected = [exact(probe).mean for probe in probes]
         if not operators.install(exact.network, scales, runtime.signed_products_overflow()):
             raise ValueError("it has no linear layers of the usual kind")
-        self._session = runtime.session(_export(exact, samples[0]))
+        self._session = runtime.session(_export(exact, probes[0]))
         self._inputs = [given.name for given in self._session.get_inputs()]
-        for sample, mean in zip(samples, expected, strict=True):
-            if (
-                not (error := (self(sample.repeat(1, 3, 1)).mean[0] - mean).norm() / mean.norm())
-                <= _WORST_ERROR
-            ):
+        for probe, mean in zip(probes, expected, strict=True):
+            error = (self(probe.repeat(1, 3, 1)).mean[0] - mean).norm() / mean.norm()
+            if not error <= _WORST_ERROR:  # NaN too
                 raise ValueError(f"its states come out {error:.0%} off")
-
-    @staticmethod
-    def spread(run: Callable[[_Work], Features], passes: Iterable[_Work]) -> list[Features]:
-        """Passes side by side are also faster than one pass on many threads."""
-        with ThreadPoolExecutor(torch.get_num_threads(), "int8") as threads:
-            return list(threads.map(run, passes))
 
     def __call__(self, batch: Tensor) -> Features:
         ids, _, types = batch.numpy()
@@ -60,7 +52,15 @@ class Int8Pass:
         return Features(mean, first, logits[0] if logits else torch.empty(len(ids), 0), lengths)
 
 
+def map_in_threads(run: Callable[[_Work], Features], passes: Iterable[_Work]) -> list[Features]:
+    """int8 passes side by side are faster than one pass on many threads."""
+    with ThreadPoolExecutor(torch.get_num_threads(), "int8") as threads:
+        return list(threads.map(run, passes))
+
+
 class _Unpadded(nn.Module):
+    """The network and its pooling as one module, for the exporter."""
+
     def __init__(self, exact: PooledPass) -> None:
         super().__init__()
         self.network, self._exact = exact.network, exact
@@ -72,8 +72,8 @@ class _Unpadded(nn.Module):
         return (mean, first) if logits is None else (mean, first, logits)
 
 
-def _export(exact: PooledPass, sample: Tensor) -> bytes:
-    ids, _, types = sample.repeat(1, 2, 1)  # a size of 1 would be taken as fixed
+def _export(exact: PooledPass, probe: Tensor) -> bytes:
+    ids, _, types = probe.repeat(1, 2, 1)  # a size of 1 would be taken as fixed
     any_size = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
     with _quietly(), torch.no_grad():
         program = torch.onnx.export(

@@ -17,7 +17,7 @@ _ATTENTION = "layerwatch_onnx"
 
 
 class _Rounding(nn.Module):
-    """Layers with the same input share one, and the runtime then rounds that input once."""
+    """Rounds an input to 8 bits. Layers with the same input share one, so that it is rounded once."""
 
     def __init__(self, steps: Tensor, zero: Tensor) -> None:
         super().__init__()
@@ -31,6 +31,8 @@ class _Rounding(nn.Module):
 
 
 class _Int8Linear(nn.Module):
+    """A linear layer with its weights rounded to 8 bits."""
+
     def __init__(self, layer: nn.Linear, scales: Tensor, rounding: _Rounding, unsigned: bool) -> None:
         super().__init__()
         steps, _, usual = scales
@@ -59,13 +61,9 @@ class _Int8Linear(nn.Module):
 
 def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, **options: Any) -> Any:
     """Fused where every token simply attends to every other."""
-    special = options.get("is_causal") or getattr(module, "is_causal", True)
-    if (
-        special
-        or mask is not None
-        or options.get("position_bias") is not None
-        or key.shape[1] != query.shape[1]
-    ):
+    causal = options.get("is_causal") or getattr(module, "is_causal", True)
+    biased = mask is not None or options.get("position_bias") is not None
+    if causal or biased or key.shape[1] != query.shape[1]:
         return sdpa_attention_forward(module, query, key, value, mask, **options)
     inputs = [part.transpose(1, 2).flatten(2) for part in (query, key, value)]
     settings = {"num_heads": query.shape[1], "scale": options.get("scaling") or query.shape[3] ** -0.5}

@@ -12,8 +12,8 @@ BINS = 15
 
 
 @dataclass(frozen=True)
-class Answers:
-    """One entry a row."""
+class Predictions:
+    """A classifier's predictions, held against the labels. Each field has one entry a row."""
 
     confidence: Array  # the highest probability
     wrong: NDArray[np.bool_]
@@ -25,9 +25,9 @@ class Answers:
         right = log_probabilities[np.arange(len(labels)), labels]
         return cls(np.exp(log_probabilities.max(1)), log_probabilities.argmax(1) != labels, -right, scores)
 
-    def resample(self, chance: np.random.Generator) -> "Answers":
-        rows = chance.integers(len(self.wrong), size=len(self.wrong))
-        return Answers(*(column[rows] for column in vars(self).values()))
+    def resample(self, rng: np.random.Generator) -> "Predictions":
+        rows = rng.integers(len(self.wrong), size=len(self.wrong))
+        return Predictions(*(column[rows] for column in vars(self).values()))
 
     def reliability(self) -> tuple[Array, Array, Array]:
         """Mean confidence, accuracy and share of rows, in each bin ((m - 1) / 15, m / 15] that has any."""

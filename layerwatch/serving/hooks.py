@@ -29,8 +29,8 @@ class Capture:
     ended: bool = False  # a task that was started in the block still sees it afterwards
 
 
-class Tap:
-    """Its hooks never raise. Each thread or task has a capture of its own."""
+class LayerHooks:
+    """Forward hooks on a live model, which never raise. Each thread or task has a capture of its own."""
 
     def __init__(self, encoder: Encoder, warn: Callable[[str], None]) -> None:
         self._current: ContextVar[Capture | None] = ContextVar("capture", default=None)
@@ -38,11 +38,11 @@ class Tap:
         network = self._pass.network
         self._dtype = network.dtype
         self._parameters = list(inspect.signature(network.forward).parameters)
-        self._hooks = self._pass.tap(self._guarded(self._take)) if self._pass.hooked else ExitStack()
+        self._hooks = self._pass.hook_layers(self._guarded(self._take)) if self._pass.hooked else ExitStack()
         before, after = self._guarded(self._begin), self._guarded(self._end)
         self._hooks.enter_context(network.register_forward_pre_hook(before, with_kwargs=True))
         self._hooks.enter_context(network.register_forward_hook(after))
-        self._takes_left_padding = True  # for the length of the trial
+        self._takes_left_padding = True  # so that the check's own padded call is read
         self._takes_left_padding = self._try_left_padding()
 
     @contextmanager
@@ -60,16 +60,12 @@ class Tap:
 
     def _try_left_padding(self) -> bool:
         """Most models count positions from the first column, padding or not."""
-        ids = self._pass.sample[0]
+        ids = self._pass.probe[0]
         padded = torch.cat([torch.full_like(ids, self._pass.network.config.pad_token_id or 0), ids], dim=1)
+        mask = torch.cat([torch.zeros_like(ids), torch.ones_like(ids)], dim=1)
         with self.capture() as capture, torch.inference_mode():
-            for mask in (
-                torch.ones_like(ids),
-                torch.cat([torch.zeros_like(ids), torch.ones_like(ids)], dim=1),
-            ):
-                self._pass.network(
-                    input_ids=padded[:, -mask.shape[1] :], attention_mask=mask, return_dict=True
-                )
+            self._pass.network(input_ids=ids, attention_mask=torch.ones_like(ids), return_dict=True)
+            self._pass.network(input_ids=padded, attention_mask=mask, return_dict=True)
         if len(capture.passes) != 2:
             return False
         plain, shifted = (features.mean for features in capture.passes)
@@ -133,7 +129,7 @@ class Tap:
         for states in () if self._pass.hooked else layer_states(output):
             pool.add(states)
         logits = None
-        if self._encoder.labels:  # in a tuple they may follow the loss
-            logits = output["logits"] if isinstance(output, Mapping) else output[output[0].dim() == 0]
+        if self._encoder.labels:  # in a tuple, the logits may follow the loss, which is a scalar
+            logits = output["logits"] if isinstance(output, Mapping) else next(t for t in output if t.dim())
             logits = logits.clone()  # the caller may change them in place
         capture.passes.append(pool.features(logits))

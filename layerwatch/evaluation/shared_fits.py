@@ -1,14 +1,13 @@
 """Fits many methods on one encoding, and scores the same rows with each."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 
 import torch
 from torch import Tensor
 
-from layerwatch.detectors.base import Detector, Features, LayerScore, Supervised
+from layerwatch.detectors.base import Features, LayerScore, Supervised
 from layerwatch.detectors.layerwise.detector import (
     CHUNK,
     STATES,
@@ -41,13 +40,13 @@ def oracles() -> dict[str, str]:
 
 
 def sharing_order(name: str) -> tuple[str, str]:
-    """Sorts names so that `Trial` computes each layer score once."""
+    """Sorts names so that `SharedFits` computes each layer score once."""
     detector = new_detector(name)
     return (repr(detector.layer_score), detector.pooling) if isinstance(detector, LayerWise) else ("", "")
 
 
 @dataclass
-class _Evidence:
+class _LayerScores:
     """One layer score's results, each computed when it is first needed."""
 
     layer_score: LayerScore
@@ -64,51 +63,50 @@ class _Evidence:
         return in_chunks(self.layer_score.fit(self.reference, self.classes).score, self.queries)
 
 
-class Trial:
-    """Gives the scores that each method would give in a profile of its own."""
+@dataclass
+class SharedFits:
+    """Gives the scores that each method would give in a profile of its own, sharing the layer scores."""
 
-    def __init__(self, reference: Features, classes: Tensor, held_out: Features, queries: Features) -> None:
-        self._reference = reference
-        self._classes = classes
-        self._held_out = held_out
-        self._queries = queries
-        self._evidence: dict[str, _Evidence] = {}  # only the latest for each kind of state, to bound memory
+    reference: Features
+    classes: Tensor
+    held_out: Features
+    queries: Features
+    labelled: tuple[Features, Tensor] | None = None  # unseen rows and their right outputs, to tune on
+    _latest: dict[str, _LayerScores] = field(
+        default_factory=dict
+    )  # one for each of `STATES`, to bound memory
 
-    def scores(self, name: str, labelled: tuple[Features, Tensor] | None = None) -> Tensor:
-        """(queries,). A supervised method needs `labelled`: unseen rows, and their right outputs."""
+    def scores(self, name: str) -> Tensor:
+        """(queries,)"""
         detector = new_detector(name)
-        if detector.needs_head and self._queries.logits.shape[1] < 2:
+        if detector.needs_head and self.queries.logits.shape[1] < 2:
             raise InputError("It needs a classifier with two logits or more.")
-        if isinstance(detector, Supervised) and labelled is None:
+        if isinstance(detector, Supervised) and self.labelled is None:
             raise InputError("It needs labels on the known rows.")
         # The short cuts rely on knowing the class, and a plug-in may override anything.
         if isinstance(detector, LayerWise) and not is_plug_in(name):
-            evidence = [self._find(states, score) for states, score in detector.sources.items()]
+            shared = [self._shared(states, score) for states, score in detector.sources.items()]
             if detector.aggregator.needs_reference:
-                detector.fit_aggregator([each.cross_fitted for each in evidence])
-            return detector.aggregate([each.scores for each in evidence])
-        total: Callable[[Features], Tensor]
-        if isinstance(detector, SimpleDetector) and not is_plug_in(name):
-            detector.fit_total(self._reference, self._classes)
-            total = detector.total
+                detector.fit_aggregator([each.cross_fitted for each in shared])
+            return detector.aggregate([each.scores for each in shared])
+        simple = detector if isinstance(detector, SimpleDetector) and not is_plug_in(name) else None
+        if simple:
+            simple.fit_total(self.reference, self.classes)
         else:
-            total = partial(_total, detector.fit(self._reference, self._classes, self._held_out))
-        if isinstance(detector, Supervised) and labelled is not None:
-            detector.tune(*labelled, None)
-        return torch.cat([total(chunk) for chunk in self._queries.split(CHUNK)])
+            detector.fit(self.reference, self.classes, self.held_out)
+        if isinstance(detector, Supervised) and self.labelled:
+            detector.tune(*self.labelled, None)
+        chunks = self.queries.split(CHUNK)
+        return torch.cat([simple.total(rows) if simple else detector.score(rows).total for rows in chunks])
 
     def by_layer(self, name: str) -> Tensor:
         """(queries, layers): a layer-wise method's scores against the nearest class."""
         detector = new_detector(name)
         assert isinstance(detector, LayerWise)
-        return self._find(detector.pooling, detector.layer_score).scores.amin(2)
+        return self._shared(detector.pooling, detector.layer_score).scores.amin(2)
 
-    def _find(self, states: str, score: LayerScore) -> _Evidence:
-        if states not in self._evidence or repr(self._evidence[states].layer_score) != repr(score):
-            reference, queries = STATES[states](self._reference), STATES[states](self._queries)
-            self._evidence[states] = _Evidence(score, reference, fit_classes(self._classes), queries)
-        return self._evidence[states]
-
-
-def _total(detector: Detector, features: Features) -> Tensor:
-    return detector.score(features).total
+    def _shared(self, states: str, score: LayerScore) -> _LayerScores:
+        if states not in self._latest or repr(self._latest[states].layer_score) != repr(score):
+            reference, queries = STATES[states](self.reference), STATES[states](self.queries)
+            self._latest[states] = _LayerScores(score, reference, fit_classes(self.classes), queries)
+        return self._latest[states]
