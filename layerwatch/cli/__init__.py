@@ -1,1 +1,1 @@
-"""One module a command. Each imports torch and Kafka only once it runs, so that --help is quick."""
+"""The command line: one module a command. Each imports torch and Kafka only once it runs."""

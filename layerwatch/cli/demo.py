@@ -11,6 +11,8 @@ from layerwatch.cli import options
 from layerwatch.cli.run import stop_on_signal
 from layerwatch.cli.terminal import announce, progress_bars
 
+_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+
 
 def demo(
     exit_after: Annotated[bool, Option("--exit", help="End after the stream instead of serving on.")] = False,
@@ -19,16 +21,13 @@ def demo(
         Option(help="Normal text instead of the sample: a file, or a folder with train.* and test.* files."),
     ] = None,
     drift: Annotated[
-        Path | None,
-        Option(help="Text to drift towards; by default the folder's oos.* file, or the sample's."),
+        Path | None, Option(help="Text to drift towards; by default the folder's oos.* or the sample's.")
     ] = None,
-    model: Annotated[
-        str, Option(help="The classifier.", metavar="NAME_OR_DIR")
-    ] = "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    model: Annotated[str, options.ModelOption(help="The classifier.")] = _MODEL,
     speed: Annotated[float, Option(help="Messages a second.", min=1)] = 20,
     device: options.Device = "auto",
     store: Annotated[
-        Path | None, Option(help="Keep the console's items and decisions in this file.", metavar="FILE")
+        Path | None, options.FileOption(help="Keep the console's items and decisions in this file.")
     ] = None,
 ) -> None:
     """See the whole pipeline at work, with no set-up."""

@@ -1,19 +1,22 @@
 """`layerwatch evaluate`"""
 
 import json
-import os
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table as RichTable
+from rich.table import Table
 from rich.text import Text
 from typer import Option
 from typer.core import TyperCommand
 
+import layerwatch
 from layerwatch.cli import options
+from layerwatch.cli.options import FileOption
+from layerwatch.cli.outputs import check_writable
 from layerwatch.cli.terminal import announce, progress_bars
 from layerwatch.connectors.files.reader import TextFile, open_texts
 from layerwatch.connectors.files.tables import Columns
@@ -22,8 +25,9 @@ from layerwatch.errors import InputError
 from layerwatch.evaluation import tables
 from layerwatch.text import printable
 
-_COMPARING = "Comparing methods"
-_TOP = 10
+_Comparing = partial(Option, rich_help_panel="Comparing methods")
+_MEMBER = "Rank ensembles with this model too; or where the profile's own members have moved."
+_TOP = 10  # methods that the ranking shows
 
 
 class ManyOod(TyperCommand):
@@ -40,32 +44,17 @@ class ManyOod(TyperCommand):
 
 def evaluate(
     folder: options.ProfileFolder,
-    known: Annotated[
-        Path, Option(help="Normal text that neither the model nor the profile has seen.", metavar="FILE")
-    ],
+    known: Annotated[Path, FileOption(help="Normal text that neither the model nor the profile has seen.")],
     ood: Annotated[list[Path], Option(help="One or more files of OOD text.", metavar="FILE...")],
-    as_json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
+    as_json: options.AsJson = False,
     report: Annotated[Path | None, Option(help="Write a page of charts.", metavar="FILE.html")] = None,
     max_rows: Annotated[int, Option(help="Sample each file down to this.", min=30)] = 10_000,
-    compare: Annotated[
-        bool, Option("--compare", help="Rank all methods.", rich_help_panel=_COMPARING)
-    ] = False,
+    compare: Annotated[bool, _Comparing("--compare", help="Rank all methods.")] = False,
     data: Annotated[
-        Path | None,
-        Option(help="Their reference; by default the profile's.", metavar="FILE", rich_help_panel=_COMPARING),
+        Path | None, _Comparing(help="Their reference; by default the profile's.", metavar="FILE")
     ] = None,
-    dropout: Annotated[
-        bool, Option("--dropout", help="Rank dropout too: ten more passes.", rich_help_panel=_COMPARING)
-    ] = False,
-    members: Annotated[
-        list[str] | None,
-        Option(
-            "--member",
-            help="Rank ensembles with this model too; or where the profile's own members have moved.",
-            metavar="NAME_OR_DIR",
-            rich_help_panel=_COMPARING,
-        ),
-    ] = None,
+    dropout: Annotated[bool, _Comparing("--dropout", help="Rank dropout too: ten more passes.")] = False,
+    members: Annotated[list[str] | None, _Comparing("--member", help=_MEMBER, metavar="NAME_OR_DIR")] = None,
     model: options.MovedModel = None,
     device: options.Device = "auto",
     text_column: options.TextColumn = "text",
@@ -78,7 +67,9 @@ def evaluate(
     if (data or dropout) and not compare:
         raise InputError("--data and --dropout serve a comparison. Add --compare.")
     if report:
-        _check_report(report, [known, *paths, *([data] if data else [])])
+        check_writable(report, "the report", next(filter(Path.exists, report.absolute().parents), report))
+        if report.resolve() in {split_sheet(path)[0].resolve() for path in (known, *paths, data) if path}:
+            raise InputError(f"The report would overwrite {report}, which is one of the inputs.")
     labelled, plain = Columns(text_column, pair_column, label_column), Columns(text_column, pair_column)
     with ExitStack() as stack:
 
@@ -89,14 +80,12 @@ def evaluate(
         reference = opened(data, labelled) if data else None
         announce()
 
-        from layerwatch.evaluation import quality
         from layerwatch.evaluation.comparison import Compare
         from layerwatch.monitor.profile.models import has_members
-        from layerwatch.monitor.profile.profile import Profile
 
         moved, rivals = (members or (), ()) if has_members(folder) or not compare else ((), members or ())
-        profile = Profile.load(folder, model=model, members=moved, device=device)
-        evaluation = quality.evaluate(
+        profile = layerwatch.Profile.load(folder, model=model, members=moved, device=device)
+        evaluation = layerwatch.evaluate(
             profile,
             normal,
             strange,
@@ -117,14 +106,6 @@ def evaluate(
         report.write_text(render(evaluation), encoding="utf-8")
 
 
-def _check_report(report: Path, inputs: list[Path]) -> None:
-    nearest = next(path for path in (report.absolute(), *report.absolute().parents) if path.exists())
-    if nearest.is_dir() == (nearest == report.absolute()) or not os.access(nearest, os.W_OK):
-        raise InputError(f"Cannot write the report to {report}: name a file in a writable folder.")
-    if report.resolve() in {split_sheet(path)[0].resolve() for path in inputs}:
-        raise InputError(f"The report would overwrite {report}, which is one of the inputs.")
-
-
 def _print(record: dict[str, Any]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
@@ -140,8 +121,8 @@ def _print(record: dict[str, Any]) -> None:
         console.print(printable(line))
 
 
-def _drawn(table: tables.Table) -> RichTable:
-    drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+def _drawn(table: tables.Table) -> Table:
+    drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for place, name in enumerate(table.header):
         drawn.add_column(name, justify="right" if place else "left", overflow="fold")
     gap = "\n" if len(table.header) > 4 else " "

@@ -9,6 +9,8 @@ from typer import Option
 
 import layerwatch
 from layerwatch.cli import options
+from layerwatch.cli.inputs import read_feedback
+from layerwatch.cli.options import FileOption, ModelOption
 from layerwatch.cli.terminal import announce, print_summary, progress_bars
 from layerwatch.connectors.files.reader import Row, open_texts, read_rows
 from layerwatch.connectors.files.tables import Columns
@@ -18,24 +20,17 @@ log = logging.getLogger(__name__)
 
 
 def fit(
-    model: Annotated[str, Option(help="A Hugging Face classifier or encoder.", metavar="NAME_OR_DIR")],
-    data: Annotated[
-        Path, Option(help="The reference: usually the classifier's training text.", metavar="FILE")
-    ],
+    model: Annotated[str, ModelOption(help="A Hugging Face classifier or encoder.")],
+    data: Annotated[Path, FileOption(help="The reference: usually the classifier's training text.")],
     out: options.Out,
-    calibration: Annotated[
-        Path | None, Option(help="Normal text that the classifier was not trained on.", metavar="FILE")
-    ] = None,
+    calibration: options.Unseen = None,
     false_flag_rate: Annotated[float, Option(help="The share of normal messages to flag.")] = 0.05,
-    detector: Annotated[
-        str, Option(help="`layerwatch detectors` lists them.", metavar="NAME")
-    ] = DEFAULT_DETECTOR,
+    detector: Annotated[str, Option(help="See `layerwatch detectors`.", metavar="NAME")] = DEFAULT_DETECTOR,
     members: Annotated[
-        list[str] | None,
-        Option("--member", help="Another classifier for an ensemble; repeat it.", metavar="NAME_OR_DIR"),
+        list[str] | None, ModelOption("--member", help="Another classifier for an ensemble; repeat it.")
     ] = None,
     ood_examples: Annotated[
-        Path | None, Option(help="OOD text for the calibrator detector to learn from.", metavar="FILE")
+        Path | None, FileOption(help="OOD text for the calibrator detector to learn from.")
     ] = None,
     precision: Annotated[
         str | None, Option(help="fp32, bf16, or int8 for a CPU; by default bf16 on CUDA, else fp32.")
@@ -55,8 +50,7 @@ def fit(
     encoding: options.Encoding = None,
     segment_column: options.SegmentColumn = None,
     feedback: Annotated[
-        list[Path] | None,
-        Option(help="A review store or export, whose decisions to learn from; repeat it.", metavar="FILE"),
+        list[Path] | None, FileOption(help="A review store or export, to learn from; repeat it.")
     ] = None,
 ) -> None:
     """Build a profile: what normal text looks like to a model."""
@@ -71,16 +65,15 @@ def fit(
     needs_labels = isinstance(new_detector(detector), Supervised) and ood_examples is None
     # Otherwise the calibration rows may have labels or not. They calibrate the accuracy estimate.
     optional = {"label": () if ignore_labels else (label_column or "label",)}
-    normal = labelled if needs_labels else replace(plain, usual=optional)
-    decisions = options.read_feedback(feedback)
+    normal = replace(labelled if needs_labels else replace(plain, usual=optional), segment=segment_column)
+    decisions = read_feedback(feedback)
     if decisions and ignore_labels:
         decisions = replace(decisions, normal=[Row(row.text) for row in decisions.normal])
     with open_texts(data, labelled, encoding) as rows, progress_bars() as progress:
         profile = layerwatch.fit(
             model,
             (Row(row.text) for row in rows) if ignore_labels else rows,
-            calibration=calibration
-            and read_rows(calibration, replace(normal, segment=segment_column), encoding),
+            calibration=calibration and read_rows(calibration, normal, encoding),
             false_flag_rate=false_flag_rate,
             detector=detector,
             members=members or (),

@@ -9,6 +9,8 @@ import typer
 
 import layerwatch
 from layerwatch.cli import options
+from layerwatch.cli.inputs import load_settings
+from layerwatch.cli.outputs import creating
 from layerwatch.errors import InputError, missing_extra
 
 app = typer.Typer(help="Set up Grafana.", no_args_is_help=True)
@@ -23,12 +25,8 @@ def export(
     out: Annotated[Path, typer.Option(help="The folder to make.", metavar="DIR")] = Path("dashboards"),
 ) -> None:
     """Write out the dashboard, its provisioning files, and Prometheus's scrape config and rules."""
-    try:
+    with creating(out):
         shutil.copytree(DASHBOARDS, out, copy_function=shutil.copyfile)
-    except FileExistsError:
-        raise InputError(f"{out} exists already. Name another folder with --out.") from None
-    except OSError as error:
-        raise InputError(f"Cannot write {out}: {error.strerror or error}.") from error
     print(*sorted(path for path in out.rglob("*") if path.is_file()), sep="\n")
 
 
@@ -37,7 +35,6 @@ def push(config: options.Config) -> None:
     """Install or update the dashboard, its data source and the alert rules."""
     import yaml
 
-    from layerwatch.monitor.config.loading import load_settings
     from layerwatch.monitor.config.section import revealed
 
     settings = load_settings(config).grafana

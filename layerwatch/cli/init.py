@@ -9,7 +9,7 @@ from typing import Annotated
 
 from typer import Option
 
-from layerwatch.errors import InputError
+from layerwatch.cli.outputs import creating
 
 _CONFIG = """\
 # config.yaml in layerwatch's repository lists every other key.
@@ -64,13 +64,8 @@ def init(
     # A JSON string is a YAML string, whatever it holds.
     text = _CONFIG.format_map({key: json.dumps(value, ensure_ascii=False) for key, value in values.items()})
     check_config(text, "These options make no config")
-    try:
-        with out.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
-        raise InputError(f"{out} exists already. Name another file with --out.") from None
-    except OSError as error:
-        raise InputError(f"Cannot write {out}: {error.strerror}.") from error
+    with creating(out), out.open("x", encoding="utf-8") as file:
+        file.write(text)
     print(f"Wrote {out}. Next:")
     if not profile.exists():
         data = "--data train.csv --calibration validation.csv"

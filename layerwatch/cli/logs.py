@@ -18,7 +18,7 @@ class _Stderr(logging.Handler):
             self.handleError(record)
 
 
-class _Seldom(logging.Filter):
+class _RateLimit(logging.Filter):
     """Lets each of kafka-python's messages through once in half a minute: it logs every retry.
 
     Its tracebacks go too. They are of routine things, such as a connection that was reset.
@@ -67,7 +67,7 @@ def for_a_service(form: str, level: str) -> None:
 def _install(formatter: logging.Formatter, level: str) -> None:
     handler = _Stderr()
     handler.setFormatter(formatter)
-    handler.addFilter(_Seldom())
+    handler.addFilter(_RateLimit())
     # Other libraries stay at warnings: at lower levels, HTTP clients log URLs and headers.
     logging.basicConfig(
         handlers=[handler], level=max(logging.WARNING, logging.getLevelName(level.upper())), force=True

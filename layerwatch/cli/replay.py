@@ -1,18 +1,21 @@
 """`layerwatch replay`"""
 
 import logging
-import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import orjson
 from typer import Argument, Option
 
+import layerwatch
 from layerwatch.cli import options
+from layerwatch.cli.inputs import load_settings
+from layerwatch.cli.outputs import check_writable
 from layerwatch.cli.terminal import announce, progress_bars
 from layerwatch.connectors.files.reader import read_rows
 from layerwatch.connectors.files.tables import Columns
@@ -30,9 +33,7 @@ def replay(
     folder: options.ProfileFolder,
     file: Annotated[Path, Argument(help="Past traffic, in any form that `score` reads.")],
     plot: Annotated[Path | None, Option(help="Also draw it: a .png, .svg or .pdf.", metavar="FILE")] = None,
-    config: Annotated[
-        Path | None, Option(help="Take `name`, `window` and `drift` from this config.", metavar="FILE")
-    ] = None,
+    config: Annotated[Path | None, options.FileOption(help="Gives `name`, `window` and `drift`.")] = None,
     window_seconds: Annotated[int | None, Option(help="In place of window.seconds.")] = None,
     window_messages: Annotated[
         int, Option(help="The size of a window, for a file without times.", min=1, max=10**9)
@@ -56,12 +57,11 @@ def replay(
 
     from layerwatch.evaluation.timeline import FORMATS, Timeline
     from layerwatch.monitor import replay as replaying
-    from layerwatch.monitor.profile.profile import Profile
 
     if plot is not None and plot.suffix.lower() not in FORMATS:
         raise InputError(f"--plot {plot} must end in one of {', '.join(FORMATS)}.")
-    if plot is not None and (plot.is_dir() or not (plot.parent.is_dir() and os.access(plot.parent, os.W_OK))):
-        raise InputError(f"Cannot write the plot to {plot}: that is no file in a writable folder.")
+    if plot is not None:
+        check_writable(plot, "the plot", plot.parent)
     settings = _settings(
         config,
         window={"seconds": window_seconds},
@@ -72,15 +72,9 @@ def replay(
         },
     )
     usual = {"label": (), "time": () if ignore_times else ("timestamp", "time")}
-    columns = Columns(
-        text_column,
-        pair_column,
-        time=None if ignore_times else time_column,
-        segment=segment_column,
-        usual=usual,
-        time_format=time_format,
-    )
-    rows = read_rows(file, columns, encoding)
+    time_column = None if ignore_times else time_column
+    columns = Columns(text_column, pair_column, time=time_column, segment=segment_column, usual=usual)
+    rows = read_rows(file, replace(columns, time_format=time_format), encoding)
     counts: Counter[str] = Counter()
     with closing(replaying.PastTraffic(rows, settings.window.seconds * 1000, window_messages)) as traffic:
         if not traffic.count:
@@ -92,7 +86,7 @@ def replay(
             )
         if not traffic.in_order:
             log.warning("The rows are not in order of time, so they are sorted by it.")
-        profile = Profile.load(folder, model=model, members=members or (), device=device)
+        profile = layerwatch.Profile.load(folder, model=model, members=members or (), device=device)
         timeline = Timeline(profile.calibration.false_flag_rate, bool(traffic.timed))
         with progress_bars(visible=not sys.stdout.isatty()) as progress:
             messages = _counted(traffic, progress("Replaying", traffic.count))
@@ -113,10 +107,9 @@ def replay(
 
 
 def _settings(config: Path | None, **sections: dict[str, Any]) -> "Settings":
-    """Each key of `sections` has an option of its name, or of its section's and its own."""
+    """The config, or the defaults, with the values in `sections` that are not None."""
     from pydantic import ValidationError
 
-    from layerwatch.monitor.config.loading import load_settings
     from layerwatch.monitor.config.settings import Settings
 
     plain = {"profile": "unused", "kafka": {"topics": {"input": "replay"}}}
@@ -128,7 +121,7 @@ def _settings(config: Path | None, **sections: dict[str, Any]) -> "Settings":
             settings = settings.model_copy(update={name: section.model_validate(dict(section) | given)})
         except ValidationError as error:
             problem = error.errors()[0]
-            option = f"{'window-' * (name == 'window')}{problem['loc'][0]}".replace("_", "-")
+            option = "window-seconds" if name == "window" else str(problem["loc"][0]).replace("_", "-")
             raise InputError(f"--{option}: {problem['msg']}.") from None
     return settings
 

@@ -3,14 +3,15 @@
 import itertools
 import logging
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TextIO
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option, Typer
 
 from layerwatch.cli import logs, options
+from layerwatch.cli.inputs import load_settings
+from layerwatch.cli.outputs import is_plain, writing
 from layerwatch.cli.run import stop_on_signal
 from layerwatch.errors import InputError
 from layerwatch.text import counted
@@ -29,7 +30,6 @@ def serve(config: options.Config) -> None:
     """Keep flagged messages in the review store, and serve the console."""
     stop = stop_on_signal()
 
-    from layerwatch.monitor.config.loading import load_settings
     from layerwatch.review.console import serve_console
 
     settings = load_settings(config)
@@ -53,12 +53,10 @@ def export(
     ] = None,
     limit: Annotated[int | None, Option(help="Only so many, the strangest.", min=0, max=2**53)] = None,
     labelling_config: Annotated[
-        Path | None,
-        Option(help="For label-studio. By default beside --out, ending in .xml.", metavar="FILE"),
+        Path | None, options.FileOption(help="For label-studio. By default beside --out, ending in .xml.")
     ] = None,
 ) -> None:
     """Write items and their decisions to a file, or tasks for Label Studio."""
-    from layerwatch.monitor.config.loading import load_settings
     from layerwatch.review.export import as_csv, as_json_lines, as_label_studio, selected
     from layerwatch.review.queue import Selection
     from layerwatch.review.store import Store
@@ -74,13 +72,13 @@ def export(
         items = selected(store, Selection(state or ("open" if labelling_config else "all")), limit)
         if labelling_config is None:
             numbers = itertools.count()
-            with _writing(out) as file:
+            with writing(out) as file:
                 write = {"csv": as_csv, "jsonl": as_json_lines}[form]
                 write((item for item, _ in zip(items, numbers, strict=False)), file)
             print(f"Exported {counted(next(numbers), 'item')}.", file=sys.stderr)
             return
         classes = _classes(settings.profile, store)
-        with _writing(labelling_config) as config_file, _writing(out) as file:
+        with writing(labelling_config) as config_file, writing(out) as file:
             count, xml = as_label_studio(items, file, classes)
             config_file.write(xml)
     print(f"Tasks: {count:,}. Their labelling config is in {labelling_config}.", file=sys.stderr)
@@ -95,7 +93,6 @@ def import_(
     ] = False,
 ) -> None:
     """Take decisions from Label Studio's annotations."""
-    from layerwatch.monitor.config.loading import load_settings
     from layerwatch.review import importing
     from layerwatch.review.store import Store
 
@@ -108,7 +105,7 @@ def import_(
 
 
 def _beside(out: Path | None) -> Path:
-    if out is None or not _is_plain(out):
+    if out is None or not is_plain(out):
         raise InputError("The tasks need their labelling config. Pass --out FILE or --labelling-config FILE.")
     return out.with_suffix(".xml")
 
@@ -117,7 +114,7 @@ def _check_apart(outputs: dict[str, Path | None], config: Path, store: Path) -> 
     taken = {Path(f"{store.resolve()}{end}"): "the store" for end in ("", "-wal", "-shm")}
     taken[config.resolve()] = "the config"
     for option, path in outputs.items():
-        if path is not None and _is_plain(path):
+        if path is not None and is_plain(path):
             if path.resolve() in taken:
                 raise InputError(f"{option} {path} would overwrite {taken[path.resolve()]}.")
             taken[path.resolve()] = "the tasks"
@@ -133,31 +130,3 @@ def _classes(profile: Path, store: "Store") -> list[str]:
         log.warning("%s Labellers can choose only among the predictions in the store.", error)
     with store.reading() as database:
         return names(database)["predictions"]
-
-
-def _is_plain(path: Path) -> bool:
-    """And not a pipe, a device or a folder."""
-    return path.is_file() or not path.exists()
-
-
-@contextmanager
-def _writing(path: Path | None) -> Iterator[TextIO]:
-    """In UTF-8. A file is replaced only once the new one is whole."""
-    if path is None:
-        with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as out:
-            yield out
-        return
-    is_plain = _is_plain(path)
-    draft = path.resolve().with_name(f"{path.name}.partial") if is_plain else path
-    try:
-        file = draft.open("w", encoding="utf-8", newline="")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
-    try:
-        with file:
-            yield file
-        if is_plain:
-            draft.replace(path.resolve())
-    finally:
-        if is_plain:
-            draft.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from layerwatch.cli import logs, options
+from layerwatch.cli.inputs import load_settings
 
 
 def run(
@@ -22,7 +23,6 @@ def run(
     if hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, lambda *_: Thread(target=reload.set).start())
 
-    from layerwatch.monitor.config.loading import load_settings
     from layerwatch.monitor.service import Service
 
     settings = load_settings(config)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import orjson
 from typer import Argument
 
+import layerwatch
 from layerwatch.cli import options
 from layerwatch.cli.terminal import announce, progress_bars
 from layerwatch.connectors.files.reader import open_texts
@@ -34,10 +35,9 @@ def score(
         total = sum(1 for _ in rows)  # so a bad row is refused before any time is spent
         announce()
 
-        from layerwatch.monitor.profile.profile import Profile
         from layerwatch.monitor.profile.scoring import stream_verdicts
 
-        profile = Profile.load(folder, model=model, members=members or (), device=device)
+        profile = layerwatch.Profile.load(folder, model=model, members=members or (), device=device)
         ahead, texts = tee(row.text for row in rows)
         verdicts = stream_verdicts(profile, filter(None, ahead))
         scored = flagged = first_blank = 0
@@ -54,10 +54,8 @@ def score(
     sys.stdout.flush()
     if not total:
         log.warning("%s has no rows.", file)
-    if scored < total:
-        log.warning(
-            "%d rows have no text, and so no verdict. The first is row %d.", total - scored, first_blank
-        )
+    if blank := total - scored:
+        log.warning("%d rows have no text, and so no verdict. The first is row %d.", blank, first_blank)
     print(
         f"Flagged {flagged:,} of {scored:,} texts ({flagged / max(scored, 1):.1%}); "
         f"normal text gives about {profile.calibration.false_flag_rate:.1%}.",

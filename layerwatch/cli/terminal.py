@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -42,10 +42,7 @@ def progress_bars(visible: bool = True) -> Iterator["Progress"]:
             console.print(step + (f": {size:,}" if size > 1 else ""), markup=False, highlight=False)
         return partial(bars.advance, bars.add_task(step, total=size or None))
 
-    if animated:
-        with bars:
-            yield start
-    else:
+    with bars if animated else nullcontext():
         yield start
 
 
@@ -53,6 +50,7 @@ def print_summary(profile: "Profile", folder: Path, old: "Profile | None" = None
     encoder, counts, calibration = profile.encoder, profile.fit.counts, profile.calibration
     head = f"{len(encoder.labels)} labels" if encoder.labels else "no classifier head"
     source = "held out of the reference" if calibration.held_out else "of normal text"
+    classes = "1 class" if counts["classes"] == 1 else f"{counts['classes']} classes"
     low, high = profile.conformal.realised_rate_interval()
     left_out = [
         f"{count:,} {what}"
@@ -71,8 +69,7 @@ def print_summary(profile: "Profile", folder: Path, old: "Profile | None" = None
         "Model": f"{encoder.source} ({encoder.layers - 1} layers, {head}, {encoder.precision}, "
         f"up to {encoder.max_tokens} tokens)",
         "Detector": f"{profile.fit.detector_name}, fitted on {counts['fitted']:,} texts in "
-        f"{counts['classes']} class{'es' * (counts['classes'] != 1)}, "
-        f"standardised on {counts['standardising']:,} more"
+        f"{classes}, standardised on {counts['standardising']:,} more"
         + (f", tuned on {counts['tuning']:,} of the calibration rows" if "tuning" in counts else ""),
         **({"Members": ", ".join(member.source for member in encoder.members)} if encoder.members else {}),
         **({"Feedback": _feedback(profile.fit.feedback)} if profile.fit.feedback else {}),
@@ -85,12 +82,10 @@ def print_summary(profile: "Profile", folder: Path, old: "Profile | None" = None
         same, tried = profile.fit.label_agreement
         lines["int8"] = f"predicts the same label as fp32 for {same / tried:.1%} of {tried:,} normal texts"
     if len(encoder.labels) > 1:
-        curve = calibration.accuracy_curve
-        lines["Accuracy"] = "estimated from " + (
-            "confidence, calibrated on labels"
-            if curve
-            else "raw confidence, for want of labelled calibration rows"
-        )
+        basis = "raw confidence, for want of labelled calibration rows"
+        if calibration.accuracy_curve:
+            basis = "confidence, calibrated on labels"
+        lines["Accuracy"] = f"estimated from {basis}"
     if old is not None:
         flagged = (calibration.scores > old.conformal.threshold).mean()
         lines["Before"] = f"profile {old.id} flags {flagged:.1%} of these rows, which now define normal"
@@ -103,7 +98,7 @@ def print_summary(profile: "Profile", folder: Path, old: "Profile | None" = None
 
 
 def _feedback(counts: dict[str, int]) -> str:
-    guessed = f" ({counts['unknown_labels']:,} without their unknown label)" * bool(counts["unknown_labels"])
+    guessed = f" ({unknown:,} without their unknown label)" if (unknown := counts["unknown_labels"]) else ""
     parts = (
         (counts["normal"], "normal text", f"joined the reference{guessed}"),
         (counts["weighting"], "OOD text", "weighted the layers"),

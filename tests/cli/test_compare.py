@@ -136,7 +136,7 @@ def test_wrong_input_is_explained(compare, tmp_path):
     for arguments, message in [
         ([], "either a FILE"),
         ([file, "--since", "1h"], "either a FILE"),
-        (["--config", file, "--since", "1h", "--text-column", "body"], "are for a file"),
+        (["--config", file, "--since", "1h", "--text-column", "body"], "are for a FILE"),
         ([file], "learned from all 3"),
         ([file, "--feedback", file], "review export"),
     ]:

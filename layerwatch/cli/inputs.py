@@ -1,0 +1,77 @@
+"""Opens what the options name: a config, feedback, and traffic from a file or a topic."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from layerwatch.connectors.files.reader import Row, open_texts
+from layerwatch.connectors.files.tables import Columns
+from layerwatch.errors import InputError
+from layerwatch.times import now, parse_time_or_age
+
+if TYPE_CHECKING:
+    from layerwatch import Feedback
+    from layerwatch.monitor.config.settings import Settings
+
+
+def load_settings(config: Path) -> "Settings":
+    from layerwatch.monitor.config import loading
+
+    return loading.load_settings(config)
+
+
+def read_feedback(paths: list[Path] | None) -> "Feedback | None":
+    if not paths:
+        return None
+    from layerwatch.review import feedback
+
+    return feedback.read_feedback(paths)
+
+
+class Traffic(NamedTuple):
+    """Rows to open, and the config if they are a topic's."""
+
+    rows: AbstractContextManager[Iterable[Row]]
+    settings: "Settings | None" = None
+
+    def model_options(self, model: str | None, members: list[str] | None, device: str) -> dict[str, Any]:
+        """For `Profile.load`. The config fills in what the command line leaves out."""
+        if self.settings:
+            model, members = model or self.settings.model, members or list(self.settings.members)
+            device = self.settings.device if device == "auto" else device
+        return {"model": model, "members": members or [], "device": device}
+
+
+def choose_traffic(
+    file_option: str,
+    file: Path | None,
+    columns: Columns,
+    encoding: str | None,
+    config: Path | None,
+    since: str | None,
+    until: str | None,
+) -> Traffic:
+    """`file_option` is what the command calls its file, for messages."""
+    if file is not None and not (config or since or until):
+        return Traffic(open_texts(file, columns, encoding))
+    if file is not None or config is None or since is None:
+        raise InputError(f"Give either {file_option}, or --config FILE with --since TIME.")
+    if columns != Columns() or encoding:
+        raise InputError(f"Columns and --encoding are for {file_option}. A topic is read as `message` says.")
+    from layerwatch.monitor.messages.topic_rows import topic_rows
+
+    settings, moment, until = load_settings(config), now(), until or "now"
+    start, end = _time("--since", since, moment), _time("--until", until, moment)
+    if start >= end:
+        raise InputError(f"--since {since} is not before --until {until}.")
+    return Traffic(nullcontext(topic_rows(settings, start, end)), settings)
+
+
+def _time(option: str, text: str, moment: int) -> int:
+    try:
+        return parse_time_or_age(text, moment)
+    except ValueError:
+        raise InputError(
+            f"{option} {text!r} is neither a time like 2026-01-31T12:00Z nor an age like 12h."
+        ) from None
