@@ -69,6 +69,7 @@ class Topics:
 
         def note(index, error, message):
             assert error is None, error
+            assert message.offset() is not None, "librdkafka took a record for written that may be lost"
             ids[index] = f"{message.topic()}/{message.partition()}/{message.offset()}"
 
         for index, value in enumerate(values):

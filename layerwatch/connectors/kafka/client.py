@@ -13,7 +13,7 @@ TRANSACTION_MS = 15_000
 OVERHEAD_BYTES = 1000  # Kafka's size limits also count a record's key and its batch's header
 
 Starts: TypeAlias = Mapping[int, int | None]  # by partition; None is the beginning
-Kind: TypeAlias = Literal["transient", "login", "denied", "no_topic", "fatal"]
+Kind: TypeAlias = Literal["transient", "unconfirmed", "login", "denied", "no_topic", "fatal"]
 
 
 class KafkaFailure(ServiceError):

@@ -36,7 +36,13 @@ class Delivery:
     def confirm(self, outputs: Sequence[Output]) -> None:
         """Raises ServiceError unless Kafka has taken every output."""
         try:
-            self._send(outputs)
+            try:
+                self._send(outputs)
+            except KafkaFailure as failure:
+                if failure.kind != "unconfirmed":
+                    raise
+                log.warning("Sending a batch's outputs again: %s.", failure)
+                self._send(outputs)  # all of them, so that they end in the right order
         except KafkaFailure as failure:
             raise _stopped(failure) from failure
 
@@ -50,7 +56,7 @@ class Delivery:
             self._sender.commit(topic, offsets, membership)
         except KafkaFailure as failure:
             self._abort()
-            if failure.kind not in ("transient", "login"):
+            if failure.kind not in ("transient", "unconfirmed", "login"):
                 raise _stopped(failure) from failure
             self._failures += 1
             log.info("A transaction did not commit, so its work is done again: %s.", failure)
@@ -94,7 +100,7 @@ class Delivery:
             wait("confirm outputs")
         if failed := [(topic, failure) for topic, failure in reports if failure is not None]:
             # In a transaction, the one that was refused takes the others with it.
-            topic, failure = min(failed, key=lambda report: report[1].kind == "transient")
+            topic, failure = min(failed, key=lambda report: report[1].kind in ("transient", "unconfirmed"))
             raise KafkaFailure(f"Kafka refused a record for the topic {topic}: {failure}", failure.kind)
         if not self._failures:
             self._report(None)

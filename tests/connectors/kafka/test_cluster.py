@@ -1,12 +1,13 @@
 """What is asked of a cluster outside a group, for both clients."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from unittest.mock import DEFAULT, Mock
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
 
 from layerwatch.connectors.kafka import cluster as kafka_base
 from layerwatch.connectors.kafka.background_producer import BackgroundProducer
@@ -44,6 +45,21 @@ def test_missing_topics_are_made_as_asked_and_others_left_alone(topics, connect)
     assert [each.partitions for each in facts] == [1, 3, 3]
     assert [each.config["cleanup.policy"] for each in facts] == ["compact", "delete", "delete"]
     assert {"READ", "WRITE", "DESCRIBE_CONFIGS"} <= facts[0].operations
+
+
+def test_a_new_topic_is_waited_for_until_its_leaders_answer(topics, monkeypatch):
+    refusal = Future()
+    refusal.set_exception(KafkaException(KafkaError(KafkaError.NOT_LEADER_FOR_PARTITION)))
+    asked, real = [], AdminClient.list_offsets
+
+    def list_offsets(admin, partitions, **options):
+        asked.append(sorted(each.partition for each in partitions))
+        answers = real(admin, partitions, **options)
+        return answers | {"late": refusal} if len(asked) < 3 else answers
+
+    monkeypatch.setattr(AdminClient, "list_offsets", list_offsets)
+    topics.create(".new")
+    assert asked[:3] == [[0, 1, 2]] * 3
 
 
 def test_a_group_is_asked_about_again_only_while_its_coordinator_may_yet_come(topics, connect, monkeypatch):

@@ -222,7 +222,7 @@ class ConfluentSender:
                 value,
                 key.encode(),
                 partition=-1 if partition is None else partition,
-                on_delivery=lambda error, _: report(topic, None if error is None else failure(error)),
+                on_delivery=lambda error, message: report(topic, _delivery_failure(error, message)),
             )
         except BufferError:
             return False
@@ -259,6 +259,14 @@ class ConfluentSender:
     @translating()
     def abort(self) -> None:
         self._producer.abort_transaction(2)
+
+
+def _delivery_failure(error: KafkaError | None, message: Message) -> KafkaFailure | None:
+    if error is not None:
+        return failure(error)
+    # librdkafka counts a record as written, without an offset, once a later one is acknowledged. But a new
+    # leader can refuse a producer's first batch and then accept its second, and the first is then lost.
+    return KafkaFailure("Kafka gave it no offset", "unconfirmed") if message.offset() is None else None
 
 
 def _record(topic: str, message: Message) -> Record:

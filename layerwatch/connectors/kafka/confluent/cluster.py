@@ -8,8 +8,8 @@ from functools import partial
 from threading import Lock
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicCollection
-from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from layerwatch.connectors.kafka.client import (
@@ -205,11 +205,17 @@ class ConfluentCluster(Cluster):
     def _unready(self, topic: str) -> str | None:
         try:
             found = self.producer().list_topics(topic, timeout=REQUEST_SECONDS).topics[topic]
+            if found.error is not None:
+                return str(found.error.str())
+            # Metadata names a new partition's leader a moment before that broker takes records.
+            admin = _build(AdminClient, self._settings)
+            latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+            ends = {TopicPartition(topic, partition): latest for partition in found.partitions}
+            for answer in admin.list_offsets(ends, request_timeout=REQUEST_SECONDS).values():
+                answer.result()
         except KafkaException as error:
             return reason(error)
-        if found.error is not None:
-            return str(found.error.str())
-        return None if all(each.leader >= 0 for each in found.partitions.values()) else "it has no leader"
+        return None
 
 
 def reason(error: BaseException) -> str:
