@@ -19,7 +19,7 @@ SST2_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 def data_file(name: str) -> Path:
     """Such as `sst2/train`."""
     if not (folder := os.environ.get("LAYERWATCH_DATA")):
-        sys.exit("Set LAYERWATCH_DATA to the folder of data sets; see docs/quality.md.")
+        sys.exit("Set LAYERWATCH_DATA to the folder of data sets; see docs/benchmarks.md.")
     return Path(folder) / f"{name}.jsonl.gz"
 
 

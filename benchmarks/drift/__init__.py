@@ -1,1 +1,1 @@
-"""Drift alerts on real scores. docs/drift-quality.md gives the method."""
+"""Drift alerts on real scores. docs/benchmarks.md gives the method."""

@@ -1,4 +1,4 @@
-"""python -m benchmarks.drift [MEASURE...] prints the tables of docs/drift-quality.md."""
+"""python -m benchmarks.drift [MEASURE...] prints the tables of docs/benchmarks.md."""
 
 import argparse
 

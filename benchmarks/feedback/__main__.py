@@ -1,4 +1,4 @@
-"""False flags and recall on untouched test rows, before and after `fit --feedback`. See docs/feedback.md."""
+"""False flags and recall on test rows, before and after `fit --feedback`. See docs/benchmarks.md."""
 
 import argparse
 import logging

@@ -1,4 +1,4 @@
-"""Fine-tunes classifiers, caches their features, and measures every detector. See docs/quality.md."""
+"""Fine-tunes classifiers, caches their features, and measures every detector. See docs/benchmarks.md."""
 
 import argparse
 import re
@@ -11,7 +11,7 @@ from benchmarks.quality.protocol import Protocol
 from benchmarks.quality.summary import Summary
 from benchmarks.quality.tasks import TASKS
 
-_PAGE = Path(__file__).parents[2] / "docs" / "quality.md"
+_PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
     tables = summary.tables()
     print("\n\n".join(f"## {name}\n\n{table}" for name, table in tables.items()))
     if options.publish:
-        plot(summary, _PAGE.with_suffix(".svg"))
+        plot(summary, _PAGE.with_name("quality.svg"))
         page = re.sub(
             r"<!-- (\w+) -->\n(\|.*\n)*",
             lambda m: f"<!-- {m[1]} -->\n{tables[m[1]]}\n",

@@ -15,7 +15,7 @@ from layerwatch.monitor.records.window import WindowRecord
 from layerwatch.monitor.watcher.drift.repeats import Repeats
 from layerwatch.monitor.watcher.drift.tracker import Drift, DriftState
 from layerwatch.monitor.watcher.event_time import EventClock
-from layerwatch.monitor.watcher.outbox import Letter
+from layerwatch.monitor.watcher.outbox import PendingRecord
 from layerwatch.monitor.watcher.ranges import Ranges
 from layerwatch.monitor.watcher.windows import Windows
 
@@ -50,7 +50,7 @@ class State:
     newest_window: WindowRecord | None = None  # closed
     notices: list[Notice] = field(default_factory=list)  # records not yet confirmed by Kafka
     drift: DriftState = field(default_factory=DriftState)
-    outbox: list[Letter] = field(default_factory=list)
+    outbox: list[PendingRecord] = field(default_factory=list)
 
 
 class Ledger:

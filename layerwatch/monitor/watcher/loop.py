@@ -79,7 +79,7 @@ class Watcher:
             self._metrics.active.set(0)
             self._metrics.stalled.set(0)
             self._metrics.show_drift(None)
-            self._outbox.tend([])
+            self._outbox.sync([])
             self._metrics.show_outbox(self._outbox.waiting())
 
     def run(self, stop: Event) -> None:
@@ -121,7 +121,7 @@ class Watcher:
         deadline = time.monotonic() + _DELIVERY_SECONDS
         while ledger.state.outbox and time.monotonic() < deadline:
             time.sleep(0.05)
-            self._outbox.tend(ledger.state.outbox)
+            self._outbox.sync(ledger.state.outbox)
         self._save(ledger)
 
     def _observe(self, ledger: Ledger, record: Record) -> None:
@@ -153,15 +153,15 @@ class Watcher:
             outputs = list(map(self._output, state.notices))
             incidents = [notice for notice in state.notices if notice["type"] == "incident"]
             state.notices.clear()
-            for incident in incidents:  # receivers get nothing before `tend`
-                self._metrics.dropped.inc(len(self._outbox.post(state.outbox, incident)))
+            for incident in incidents:  # receivers get nothing before `sync`
+                self._metrics.dropped.inc(len(self._outbox.add(state.outbox, incident)))
             if self._settings.delivery == "exactly_once":
                 self._save(ledger, outputs)  # or a replay from the last checkpoint would repeat them
             else:
                 self._transport.settle([], outputs)
             for incident in incidents:
                 self._announce(incident)
-        self._must_save |= self._outbox.tend(state.outbox)
+        self._must_save |= self._outbox.sync(state.outbox)
         self._metrics.show_outbox(self._outbox.waiting())
         self._metrics.show_drift(ledger.drift)
         self._metrics.window = state.newest_window

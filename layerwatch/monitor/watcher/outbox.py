@@ -13,7 +13,7 @@ from layerwatch.monitor.records.incident import IncidentRecord
 
 log = logging.getLogger(__name__)
 
-MAX_LETTERS = 50  # they are part of the checkpoint
+MAX_PENDING = 50  # they are part of the checkpoint
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 30.0  # seconds between attempts
 
 Receiver: TypeAlias = Callable[[IncidentRecord], None]
@@ -21,84 +21,87 @@ Receiver: TypeAlias = Callable[[IncidentRecord], None]
 
 
 @dataclass
-class Letter:
+class PendingRecord:
     record: IncidentRecord
-    owed: list[str]  # receivers
+    owed: list[str]  # the receivers that have not taken it yet
 
 
 class Outbox:
-    """The letters belong to the watcher's state, and only the watcher's thread changes them."""
+    """The list of pending records is part of the watcher's state, and only its thread changes it."""
 
     def __init__(self, receivers: Mapping[str, Receiver]) -> None:
-        self._couriers = {name: _Courier(name, receiver) for name, receiver in receivers.items()}
+        self._workers = {name: _Worker(name, receiver) for name, receiver in receivers.items()}
 
-    def post(self, letters: list[Letter], record: IncidentRecord) -> list[Letter]:
-        """Returns the letters that made room for it."""
-        if self._couriers:
-            letters.append(Letter(record, list(self._couriers)))
-        dropped, letters[:] = letters[:-MAX_LETTERS], letters[-MAX_LETTERS:]
-        for letter in dropped:
-            key, owed = letter.record["idempotency_key"], " and ".join(letter.owed)
+    def add(self, pending: list[PendingRecord], record: IncidentRecord) -> list[PendingRecord]:
+        """Returns the oldest records, if they had to be dropped to make room."""
+        if self._workers:
+            pending.append(PendingRecord(record, list(self._workers)))
+        dropped, pending[:] = pending[:-MAX_PENDING], pending[-MAX_PENDING:]
+        for each in dropped:
+            key, owed = each.record["idempotency_key"], " and ".join(each.owed)
             log.error("Giving up on sending %s to %s. It is on the alerts topic.", key, owed)
         return dropped
 
-    def tend(self, letters: list[Letter]) -> bool:
-        """Strike off what has been delivered, and hand out the rest. Returns whether any was delivered."""
-        done = {(name, key) for name, courier in self._couriers.items() for key in courier.receipts()}
+    def sync(self, pending: list[PendingRecord]) -> bool:
+        """Remove what has been delivered, and give the workers the rest. Returns whether any was."""
+        done = {(name, key) for name, worker in self._workers.items() for key in worker.take_delivered()}
         delivered = False
-        for letter in letters:
-            key = letter.record["idempotency_key"]
-            delivered |= any((name, key) in done for name in letter.owed)
-            letter.owed = [name for name in letter.owed if name in self._couriers and (name, key) not in done]
-        letters[:] = [letter for letter in letters if letter.owed]
-        for name, courier in self._couriers.items():
-            courier.load = [letter.record for letter in letters if name in letter.owed]
+        for each in pending:
+            key = each.record["idempotency_key"]
+            delivered |= any((name, key) in done for name in each.owed)
+            each.owed = [name for name in each.owed if name in self._workers and (name, key) not in done]
+        pending[:] = [each for each in pending if each.owed]
+        for name, worker in self._workers.items():
+            worker.backlog = [each.record for each in pending if name in each.owed]
         return delivered
 
     def waiting(self) -> dict[str, int]:
-        return {name: len(courier.load) for name, courier in self._couriers.items()}
+        return {name: len(worker.backlog) for name, worker in self._workers.items()}
 
     def close(self) -> None:
-        for courier in self._couriers.values():
-            courier.halt.set()
+        for worker in self._workers.values():
+            worker.halt.set()
 
 
-class _Courier:
+class _Worker:
+    """Sends one receiver its backlog, with a growing wait after each failure."""
+
     def __init__(self, name: str, receiver: Receiver) -> None:
         self._name, self._receiver = name, receiver
-        self._receipts: SimpleQueue[str] = SimpleQueue()
+        self._delivered: SimpleQueue[str] = SimpleQueue()
         self._problem: str | None = None
-        self.load: Sequence[IncidentRecord] = ()  # replaced whole, never changed
+        self.backlog: Sequence[IncidentRecord] = ()  # replaced whole, never changed
         self.halt = Event()
         Thread(target=self._run, name=name, daemon=True).start()  # a stop does not wait for a hung receiver
 
-    def receipts(self) -> list[str]:
-        return [self._receipts.get() for _ in range(self._receipts.qsize())]
+    def take_delivered(self) -> list[str]:
+        return [self._delivered.get() for _ in range(self._delivered.qsize())]
 
     def _run(self) -> None:
         wait, retry_at = _FIRST_WAIT, 0.0
-        sent: set[str] = set()  # but still in the load, until the watcher has read the receipt
+        sent: set[str] = set()  # these stay in the backlog until the watcher has heard of their delivery
         while not self.halt.wait(0.05):
-            sent &= {record["idempotency_key"] for record in self.load}
-            if self._receipts.empty():  # a watcher that lost its partition and won it back has not read them
+            sent &= {record["idempotency_key"] for record in self.backlog}
+            # Told again, since a watcher that lost its partition and won it back has forgotten.
+            if self._delivered.empty():
                 for key in sent:
-                    self._receipts.put(key)
+                    self._delivered.put(key)
             if time.monotonic() >= retry_at:
-                if self._round(sent):
+                if self._send_backlog(sent):
                     wait = _FIRST_WAIT
                 else:
                     wait, retry_at = min(2 * wait, _LONGEST_WAIT), time.monotonic() + wait
 
-    def _round(self, sent: set[str]) -> bool:
+    def _send_backlog(self, sent: set[str]) -> bool:
         """An incident's records go in order, and one that is refused holds up no other incident."""
         blocked = set()
-        for record in self.load:
+        for record in self.backlog:
             key = record["idempotency_key"]
-            if key in sent or record["id"] in blocked or record not in self.load or self.halt.is_set():
+            if key in sent or record["id"] in blocked or record not in self.backlog or self.halt.is_set():
                 continue
             if self._send(record):
                 sent.add(key)
-                self._receipts.put(key)
+                self._delivered.put(key)
             else:
                 blocked.add(record["id"])
         return not blocked

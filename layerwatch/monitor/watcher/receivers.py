@@ -2,8 +2,9 @@
 
 import logging
 
+from layerwatch.connectors.grafana import Grafana
 from layerwatch.connectors.webhook import Webhook, slack_message
-from layerwatch.errors import InputError, missing_extra
+from layerwatch.errors import InputError
 from layerwatch.monitor.config import settings as config
 from layerwatch.monitor.config.section import revealed
 from layerwatch.monitor.records.incident import IncidentRecord
@@ -40,14 +41,11 @@ def _grafana(settings: config.Grafana) -> Receiver | None:
     token = revealed(settings.token)
     # The section may be there for `grafana push` alone, so what is lacking must not stop the monitor.
     try:
-        from layerwatch.connectors.grafana import Grafana
-
         if not token and "@" not in settings.url:
             raise InputError("grafana.token is not set.")
         grafana = Grafana(settings.url, token)
-    except (ModuleNotFoundError, InputError) as error:
-        why = error if isinstance(error, InputError) else missing_extra("that", "grafana")
-        log.warning("Incidents will not be annotated in Grafana: %s", why)
+    except InputError as error:
+        log.warning("Incidents will not be annotated in Grafana: %s", error)
         return None
 
     def send(record: IncidentRecord) -> None:

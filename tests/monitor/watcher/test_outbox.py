@@ -9,7 +9,7 @@ import pytest
 
 from layerwatch.errors import InputError, ServiceError
 from layerwatch.monitor.config.settings import Settings
-from layerwatch.monitor.watcher.outbox import MAX_LETTERS, Letter, Outbox
+from layerwatch.monitor.watcher.outbox import MAX_PENDING, Outbox, PendingRecord
 from layerwatch.monitor.watcher.receivers import receivers
 from tests.support import needs
 from tests.support.hook import hook
@@ -71,21 +71,21 @@ def test_an_unusable_webhook_is_refused_at_the_start(settings):
     assert "hunter2" not in str(caught.value)
 
 
-def test_a_receiver_gets_its_letters_in_order_when_it_returns_and_holds_up_no_other():
-    letters, other = [], OPENED | {"id": "other", "idempotency_key": "other/opened"}
+def test_a_receiver_gets_its_records_in_order_when_it_returns_and_holds_up_no_other():
+    pending, other = [], OPENED | {"id": "other", "idempotency_key": "other/opened"}
     with hook(lambda body: 200 if body["id"] == "other" else 503) as flaky, hook() as well:
         both = {name: webhooks(url=s.url)["webhook"] for name, s in (("flaky", flaky), ("well", well))}
         with closing(Outbox(both)) as outbox:
             for record in (OPENED, RESOLVED, other):
-                outbox.post(letters, record)
-            eventually(lambda: (outbox.tend(letters), outbox.waiting())[1] == {"flaky": 2, "well": 0})
+                outbox.add(pending, record)
+            eventually(lambda: (outbox.sync(pending), outbox.waiting())[1] == {"flaky": 2, "well": 0})
             flaky.status = 204
-            eventually(lambda: outbox.tend(letters) and not letters)
+            eventually(lambda: outbox.sync(pending) and not pending)
     assert [post.body for post in well.posts] == [OPENED, RESOLVED, other]
     assert [post.body for post in flaky.posts if post.status < 300] == [other, OPENED, RESOLVED]
 
 
-def test_a_letter_is_struck_off_though_its_receipt_came_while_the_partition_was_away():
+def test_a_record_counts_as_delivered_though_that_happened_while_the_partition_was_away():
     release, seen = Event(), []
 
     def receiver(record):
@@ -93,21 +93,21 @@ def test_a_letter_is_struck_off_though_its_receipt_came_while_the_partition_was_
         release.wait(30 * (len(seen) == 2))
 
     with closing(Outbox({"webhook": receiver})) as outbox:
-        letters = [Letter(record, ["webhook"]) for record in one_incident("refund")]
-        outbox.tend(letters)
+        pending = [PendingRecord(record, ["webhook"]) for record in one_incident("refund")]
+        outbox.sync(pending)
         eventually(lambda: len(seen) == 2)
-        outbox.tend([])
-        outbox.tend(letters)
+        outbox.sync([])
+        outbox.sync(pending)
         release.set()
-        eventually(lambda: outbox.tend(letters) and not letters, 10)
+        eventually(lambda: outbox.sync(pending) and not pending, 10)
     assert len(seen) == 2
 
 
 def test_a_full_outbox_gives_up_the_oldest_and_says_so(caplog):
-    letters = []
+    pending = []
     with closing(Outbox({"webhook": print})) as outbox:
-        dropped = [outbox.post(letters, {"idempotency_key": f"key-{n}"}) for n in range(MAX_LETTERS + 1)]
-    assert (len(letters), [len(some) for some in dropped[-2:]]) == (MAX_LETTERS, [0, 1])
+        dropped = [outbox.add(pending, {"idempotency_key": f"key-{n}"}) for n in range(MAX_PENDING + 1)]
+    assert (len(pending), [len(some) for some in dropped[-2:]]) == (MAX_PENDING, [0, 1])
     assert "key-0 to webhook" in caplog.text
 
 

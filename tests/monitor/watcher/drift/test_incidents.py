@@ -9,7 +9,7 @@ import pytest
 from layerwatch.monitor.config.kafka import Kafka
 from layerwatch.monitor.records.scores import NewerSchema, parse_scorer_record
 from layerwatch.monitor.watcher.drift.tracker import MAX_OPEN
-from layerwatch.monitor.watcher.outbox import MAX_LETTERS, Letter
+from layerwatch.monitor.watcher.outbox import MAX_PENDING, PendingRecord
 from tests.support.paths import FIXTURES
 from tests.support.streams import Stream, Traffic, baseline
 
@@ -302,7 +302,9 @@ def test_the_checkpoint_fits_a_record_with_everything_full(traffic):
         noise = ("".join(map(chr, chance.integers(0x4E00, 0x9FFF, 160))) for _ in messages)
         stream.send([(text, *message[1:]) for text, message in zip(noise, messages, strict=True)])
     state = stream.ledger.state
-    state.outbox = [Letter(stream.ledger.drift.updates()[n % 2], ["webhook"]) for n in range(MAX_LETTERS)]
+    state.outbox = [
+        PendingRecord(stream.ledger.drift.updates()[n % 2], ["webhook"]) for n in range(MAX_PENDING)
+    ]
     assert 1 < len(state.drift.incidents) <= MAX_OPEN
     assert len(stream.ledger.checkpoint()) < Kafka.model_fields["max_record_bytes"].default
 
