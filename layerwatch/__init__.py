@@ -1,9 +1,8 @@
 """Flags the messages that a text classifier was not built for.
 
 >>> import layerwatch
->>> profile = layerwatch.fit("my/classifier", training_texts, calibration=unseen_texts)  # doctest: +SKIP
->>> layerwatch.score(profile, ["Where is my parcel?"])[0].flagged  # doctest: +SKIP
-True
+>>> profile = layerwatch.fit(model, training_texts, calibration=unseen_texts)  # doctest: +SKIP
+>>> flags = [verdict.flagged for verdict in layerwatch.score(profile, texts)]  # doctest: +SKIP
 """
 
 from importlib import import_module

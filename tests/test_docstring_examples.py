@@ -17,6 +17,7 @@ from layerwatch.serving.attachment import Attachment
 from tests.support.models import CALIBRATION, NORMAL, OTHERS, REFERENCE, load_live
 
 PUBLIC = [
+    layerwatch,
     *(getattr(layerwatch, name) for name in layerwatch.__all__ if name != "InputError"),
     *(Attachment, comparison.Compare, render),
     *dict.fromkeys(type(new_detector(name)) for name in DETECTORS),

@@ -26,7 +26,7 @@ from layerwatch.monitor.fitting.labels import map_labels
 from layerwatch.monitor.fitting.reference import class_ids, encode_rows, encode_with_classes
 from layerwatch.monitor.profile.inputs import Progress, Texts, as_rows
 from layerwatch.monitor.profile.profile import EXAMPLE_CHARS, Profile, finite
-from layerwatch.text import digest, unjoined
+from layerwatch.text import Text, digest, unjoined
 
 _RESAMPLES = 200
 # Of the labelled known rows: supervised methods learn from them, and none is ranked on them.
@@ -89,12 +89,8 @@ class Comparison:
         def fits_with(passes: ExtraPasses | None) -> SharedFits:
             features = everything
             if passes and passes is not encoder.extra_passes:
-                voted, votes = progress("Running further passes", len(texts)), []
-                for start in range(0, len(texts), encoder.chunk):
-                    rows = slice(start, start + encoder.chunk)
-                    votes.append(passes(texts[rows], features.logits[rows]))
-                    voted(len(votes[-1]))
-                features = replace(features, votes=torch.cat(votes))
+                votes = _votes(passes, texts, features.logits, encoder.chunk, progress)
+                features = replace(features, votes=votes)
             labelled = (features[torch.tensor(tuning)], right) if tuning else None
             return SharedFits(reference, class_ids(classes), held_out, features[queries], labelled)
 
@@ -147,6 +143,14 @@ class Comparison:
         if not self._dropout:
             raise InputError("It costs more passes of the model: ask for it with --dropout.")
         return self._dropout_passes(passes)
+
+
+def _votes(passes: ExtraPasses, texts: list[Text], logits: Tensor, chunk: int, progress: Progress) -> Tensor:
+    advance, votes = progress("Running further passes", len(texts)), []
+    for start in range(0, len(texts), chunk):
+        votes.append(passes(texts[start : start + chunk], logits[start : start + chunk]))
+        advance(len(votes[-1]))
+    return torch.cat(votes)
 
 
 def _stored_reference(profile: Profile) -> list[Row]:
