@@ -133,11 +133,6 @@ def _detect_encoding(stream: IO[bytes], path: Path) -> str:
     encoding = detect(sample, encoding_era=EncodingEra.MODERN_WEB, prefer_superset=False)["encoding"]
     if encoding is None:
         raise InputError(f"{path} does not look like text. {_ADVICE}")
-    if encoding.lower().startswith(("utf", "ascii")):
-        return encoding
-    # For one stray byte in UTF-8 chardet names a code page, which would garble every other accent.
-    beyond_ascii = re.sub("[\0-\x7f]+", "", sample.decode("utf-8", "surrogateescape"))
-    if 2 * len(_UNDECODED.findall(beyond_ascii)) <= len(beyond_ascii):
-        return "utf-8"  # so that reading stops at that byte, and names its line
-    log.warning("%s is not UTF-8; reading it as %s. --encoding chooses another.", path, encoding)
+    if not encoding.lower().startswith("utf"):
+        log.warning("%s is not UTF-8; reading it as %s. --encoding chooses another.", path, encoding)
     return encoding

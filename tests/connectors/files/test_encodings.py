@@ -62,10 +62,15 @@ def test_a_code_page_is_found_far_down(tmp_path):
 
 
 @pytest.mark.parametrize(("above", "below"), [(0, 9), (9, 0), (30_000, 9)])
-def test_a_stray_byte_in_utf_8_is_refused_at_its_line(above, below, tmp_path):
+def test_a_byte_that_is_not_of_the_named_encoding_is_refused_at_its_line(above, below, tmp_path):
     line = "un café déjà servi\n".encode()
     with pytest.raises(InputError, match=f"line {above + 1}: not UTF-8.*--encoding"):
-        texts_of(tmp_path, line * above + b"don\x92t\n" + line * below)
+        texts_of(tmp_path, line * above + b"don\x92t\n" + line * below, encoding="utf-8")
+
+
+def test_a_file_of_mixed_encodings_is_not_read_in_silence(tmp_path, caplog):
+    texts_of(tmp_path, "café\n".encode() + "café\n".encode("cp1252"))
+    assert "is not UTF-8" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -179,7 +179,6 @@ def test_another_encoding_can_be_named(tmp_path):
         ("a.feather", b"ARROW1", "an Arrow"),
         ("a.jsonl", '{"text": "a"}\n{"body": "b"}\n', "line 2 has no column 'text'"),
         ("a.jsonl", '{"text": 7}\n', "line 1: the text is not a string"),
-        ("a.txt", "café\n".encode() + "café\n".encode("cp1252"), "line 2: not UTF-8"),
         ("a.txt.gz", gzip.compress(b"hello\n" * 999)[:-12], "damaged gzip"),
         ("a.parquet", FILES["table.parquet"][:-20], "damaged Parquet"),
         ("a.xlsx", b"PK\x03\x04...", "damaged workbook"),
