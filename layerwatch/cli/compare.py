@@ -12,7 +12,7 @@ from layerwatch.cli import options
 from layerwatch.cli.inputs import choose_traffic, read_feedback
 from layerwatch.cli.terminal import announce, progress_bars
 from layerwatch.connectors.files.tables import Columns
-from layerwatch.evaluation.rollout_text import lines
+from layerwatch.evaluation.profile_diff_text import lines
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +45,14 @@ def compare(
         decisions = read_feedback(feedback)
         announce()
 
-        from layerwatch.evaluation.rollout import Rollout
+        from layerwatch.evaluation.profile_diff import ProfileDiff
         from layerwatch.monitor.messages.redaction import Redactor
 
         redact = Redactor(traffic.settings.redact) if traffic.settings else str
-        rollout = Rollout(*_load(old, new, **traffic.model_options(model, members, device)))
+        diff = ProfileDiff(*_load(old, new, **traffic.model_options(model, members, device)))
         with progress_bars() as progress:
             advance = progress("Comparing", total)
-            record = rollout.compare(rows, decisions, examples=examples, redact=redact, advance=advance)
+            record = diff.compare(rows, decisions, examples=examples, redact=redact, advance=advance)
     print(json.dumps(record, indent=1) if as_json else "\n".join(lines(record)))
     for note in record["notes"]:
         log.warning("%s", note)

@@ -7,7 +7,7 @@ import yaml
 from scipy.stats import binomtest
 
 import layerwatch
-from layerwatch.evaluation.rollout import Rollout
+from layerwatch.evaluation.profile_diff import ProfileDiff
 from tests.support.models import CALIBRATION, NORMAL, OTHERS, REFERENCE, STRANGE
 
 LEARNED = layerwatch.Feedback(STRANGE[:8], OTHERS[:20])
@@ -98,9 +98,11 @@ def test_examples_are_distinct_and_safe_for_a_terminal(cli, profile, profile_fol
 
 def test_each_profile_reads_with_its_own_model_but_one_model_reads_once(profile, new, members, monkeypatch):
     other = layerwatch.fit(members[0], REFERENCE[:60], calibration=CALIBRATION[:40], device="cpu")
-    assert Rollout(profile, other).compare(TRAFFIC)["traffic"]["new"]["flagged"] == len(flags(other, TRAFFIC))
+    assert ProfileDiff(profile, other).compare(TRAFFIC)["traffic"]["new"]["flagged"] == len(
+        flags(other, TRAFFIC)
+    )
     monkeypatch.setattr(new.encoder, "encode", None)
-    assert Rollout(profile, new).compare(TRAFFIC)["traffic"]["rows"] == len(TRAFFIC)
+    assert ProfileDiff(profile, new).compare(TRAFFIC)["traffic"]["rows"] == len(TRAFFIC)
 
 
 def test_traffic_is_read_a_chunk_at_a_time_and_its_verdicts_are_let_go(profile, new, monkeypatch):
@@ -115,7 +117,7 @@ def test_traffic_is_read_a_chunk_at_a_time_and_its_verdicts_are_let_go(profile, 
                 live.append(sum(type(each) is layerwatch.Verdict for each in gc.get_objects()))
             yield text
 
-    Rollout(profile, new).compare(traffic(), examples=2)
+    ProfileDiff(profile, new).compare(traffic(), examples=2)
     assert live[1] - live[0] <= 2 * (20 + 2 + 2)
 
 

@@ -37,7 +37,7 @@ class _Judged(NamedTuple):
         return self.old.score if self.old.flagged else self.new.score
 
 
-class Rollout:
+class ProfileDiff:
     """Two profiles side by side. Memory does not grow with the traffic."""
 
     def __init__(self, old: Profile, new: Profile) -> None:
