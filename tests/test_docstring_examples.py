@@ -1,7 +1,9 @@
-"""The examples that doctest skips because they need a model, run on a tiny one."""
+"""The examples in docstrings. Those that doctest skips because they need a model run on a tiny one."""
 
 import doctest
+import importlib
 import inspect
+import pkgutil
 from pathlib import Path
 
 import pytest
@@ -62,3 +64,10 @@ def test_the_example_of_a_base_class_is_a_conforming_detector(base, name, monkey
     monkeypatch.setattr(conformance, "new_detector", lambda _: example())
     for check in conformance.CHECKS:
         check(name)
+
+
+def test_the_examples_that_need_no_model_hold():
+    names = [module.name for module in pkgutil.walk_packages(layerwatch.__path__, "layerwatch.")]
+    results = [doctest.testmod(importlib.import_module(name)) for name in names if "__main__" not in name]
+    assert sum(result.failed for result in results) == 0
+    assert sum(result.attempted for result in results) > 20

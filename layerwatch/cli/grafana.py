@@ -11,7 +11,7 @@ import layerwatch
 from layerwatch.cli import options
 from layerwatch.cli.inputs import load_settings
 from layerwatch.cli.outputs import creating
-from layerwatch.errors import InputError, missing_extra
+from layerwatch.errors import InputError
 
 app = typer.Typer(help="Set up Grafana.", no_args_is_help=True)
 
@@ -35,16 +35,12 @@ def push(config: options.Config) -> None:
     """Install or update the dashboard, its data source and the alert rules."""
     import yaml
 
+    from layerwatch.connectors.grafana import Grafana
     from layerwatch.monitor.config.section import revealed
 
     settings = load_settings(config).grafana
     if settings.url is None:
         raise InputError(f"{config}: grafana.url is missing.")
-    try:
-        from layerwatch.connectors.grafana import Grafana
-    except ModuleNotFoundError as error:
-        raise missing_extra("Grafana", "grafana") from error
-
     grafana = Grafana(settings.url, revealed(settings.token))
     if settings.prometheus_url is not None:
         grafana.put_datasource(settings.datasource_uid, settings.prometheus_url)

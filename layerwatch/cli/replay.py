@@ -56,7 +56,7 @@ def replay(
     announce()
 
     from layerwatch.evaluation.timeline import FORMATS, Timeline
-    from layerwatch.monitor import replay as replaying
+    from layerwatch.monitor.replay import PastTraffic, replay_messages
 
     if plot is not None and plot.suffix.lower() not in FORMATS:
         raise InputError(f"--plot {plot} must end in one of {', '.join(FORMATS)}.")
@@ -76,7 +76,7 @@ def replay(
     columns = Columns(text_column, pair_column, time=time_column, segment=segment_column, usual=usual)
     rows = read_rows(file, replace(columns, time_format=time_format), encoding)
     counts: Counter[str] = Counter()
-    with closing(replaying.PastTraffic(rows, settings.window.seconds * 1000, window_messages)) as traffic:
+    with closing(PastTraffic(rows, settings.window.seconds * 1000, window_messages)) as traffic:
         if not traffic.count:
             raise InputError(f"{file} has no text to replay.")
         if traffic.has_doubtful_times:
@@ -90,9 +90,9 @@ def replay(
         timeline = Timeline(profile.calibration.false_flag_rate, bool(traffic.timed))
         with progress_bars(visible=not sys.stdout.isatty()) as progress:
             messages = _counted(traffic, progress("Replaying", traffic.count))
-            for record in replaying.replay(profile, messages, settings):
+            for record in replay_messages(profile, messages, settings):
                 sys.stdout.buffer.write(orjson.dumps(record) + b"\n")
-                counts[record.get("state", record["type"])] += 1
+                counts["window" if record["type"] == "window" else record.get("state", "update")] += 1
                 if plot is not None:
                     timeline.add(record)
     sys.stdout.flush()

@@ -44,10 +44,9 @@ class Endpoint:
                 timeout=timeout,
                 limits=httpx2.Limits(max_keepalive_connections=0),  # so that it needs no closing
             )
-        except (ImportError, ValueError, httpx2.InvalidURL):  # the message may quote a proxy's password
+        except (ValueError, httpx2.InvalidURL):  # the message may quote a proxy's password
             raise InputError(
-                f"{section}: HTTP_PROXY, HTTPS_PROXY or ALL_PROXY names a proxy that cannot be used. "
-                "For a SOCKS proxy, run: pip install 'httpx2[socks]'"
+                f"{section}: HTTP_PROXY, HTTPS_PROXY or ALL_PROXY names a proxy that cannot be used."
             ) from None
 
 

@@ -4,7 +4,6 @@ import logging
 import sqlite3
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice, tee
-from typing import Any
 
 from layerwatch.connectors.files.reader import Row
 from layerwatch.connectors.kafka.interface import ConsumerLag, Output, Record
@@ -73,7 +72,7 @@ class PastTraffic:
         self._table.close()
 
 
-def replay(profile: Profile, messages: Iterable[Message], settings: Settings) -> Iterator[Any]:
+def replay_messages(profile: Profile, messages: Iterable[Message], settings: Settings) -> Iterator[Notice]:
     """Each window once, and each incident's records, for messages in order of time."""
     writer = RecordWriter(settings, profile.id, Baseline.of(profile.calibration, profile.encoder.labels))
     ledger = Ledger(

@@ -8,7 +8,7 @@ from threading import Event
 
 from layerwatch.errors import InputError
 from layerwatch.monitor.config.settings import Settings
-from layerwatch.monitor.profile import folder as profile_folder
+from layerwatch.monitor.profile.folder import MANIFEST, read_manifest
 from layerwatch.monitor.profile.profile import Profile
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class ProfileSource:
         """Raises InputError for a profile that cannot serve."""
         settings = self._settings
         self._tried = self._listing()  # before the load, so that a change during it is noticed
-        manifest = profile_folder.read_manifest(settings.profile)
+        manifest = read_manifest(settings.profile)
         profile = Profile.load(
             settings.profile,
             model=settings.model,
@@ -56,7 +56,7 @@ class ProfileSource:
             return False
         self._tried = self._seen
         with suppress(InputError):
-            if profile_folder.read_manifest(self._settings.profile) == self._serving:
+            if read_manifest(self._settings.profile) == self._serving:
                 self._warn_of_nested()
                 return False
         return True
@@ -65,7 +65,7 @@ class ProfileSource:
         """`cp -r new old` and `mv new old` both put the new folder inside the old one."""
         folder = self._settings.profile
         with suppress(OSError):
-            for manifest in folder.glob(f"[!.]*/{profile_folder.MANIFEST}"):
+            for manifest in folder.glob(f"[!.]*/{MANIFEST}"):
                 log.warning("%s is not served: it must replace %s, not lie in it.", manifest.parent, folder)
 
     def _listing(self) -> set[tuple[str, int, int, int]]:
