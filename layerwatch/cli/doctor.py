@@ -23,19 +23,19 @@ def doctor(
     role: Annotated[Literal["all", "scorer", "watcher"], Option(help="Check what this role needs.")] = "all",
 ) -> None:
     """Check the config, Kafka and the profile, and try a few live messages. Commits nothing."""
-    from layerwatch.monitor.doctor.examination import examine
-    from layerwatch.monitor.doctor.finding import Grade
+    from layerwatch.monitor.doctor.checks import run_checks
+    from layerwatch.monitor.doctor.finding import Severity
 
     for handler in logging.root.handlers:  # the clients would log what a check's line says, many times over
         handler.addFilter(lambda record: record.name.partition(".")[0] not in _CLIENTS)
-    marks = {Grade.OK: ("ok", "green"), Grade.WARNING: ("warning", "yellow")}
-    console, failed = Console(soft_wrap=True), []
+    marks = {Severity.OK: ("ok", "green"), Severity.WARNING: ("warning", "yellow")}
+    console, failed = Console(soft_wrap=True), dict[str, Severity]()
     with console.status("Checking", spinner="line") if console.is_terminal else nullcontext():
-        for name, (grade, words) in examine(config, role, create_topics):
-            mark, colour = marks.get(grade, ("failed", "bold red"))
-            console.print(Text.assemble((f"{mark:<8}", colour), f"{name:<14} {printable(words)}"))
-            if grade not in marks:
-                failed.append((name, grade))
+        for name, (severity, message) in run_checks(config, role, create_topics):
+            mark, colour = marks.get(severity, ("failed", "bold red"))
+            console.print(Text.assemble((f"{mark:<8}", colour), f"{name:<14} {printable(message)}"))
+            if severity not in marks:
+                failed[name] = max(severity, failed.get(name, severity))
     if failed:
-        error = InputError if any(grade == Grade.WRONG for _, grade in failed) else ServiceError
-        raise error(f"These checks failed: {', '.join(dict(failed))}.")
+        error = InputError if Severity.MISCONFIGURED in failed.values() else ServiceError
+        raise error(f"These checks failed: {', '.join(failed)}.")

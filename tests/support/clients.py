@@ -21,7 +21,7 @@ def cluster_of(client, connection, options=None, **keys):
 
 def cases(usual, rest):
     """Parameters for a test: the `rest` run only in the full matrix."""
-    return [pytest.param(*case, id="-".join(case)) for case in [*usual, *rest * FULL_MATRIX]]
+    return [pytest.param(*case, id="-".join(case)) for case in (usual + rest if FULL_MATRIX else usual)]
 
 
 def take(transport, count):

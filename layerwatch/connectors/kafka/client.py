@@ -8,18 +8,21 @@ from layerwatch.connectors.kafka.interface import Output, Record
 from layerwatch.errors import ServiceError
 
 REQUEST_SECONDS = 10.0
-# A killed replica's open transaction holds up `read_committed` readers for this long.
-TRANSACTION_MS = 15_000
+TRANSACTION_MS = 15_000  # how long a killed replica's open transaction holds up `read_committed` consumers
 OVERHEAD_BYTES = 1000  # Kafka's size limits also count a record's key and its batch's header
 
-Starts: TypeAlias = Mapping[int, int | None]  # by partition; None is the beginning
-Kind: TypeAlias = Literal["transient", "unconfirmed", "login", "denied", "no_topic", "fatal"]
+StartOffsets: TypeAlias = Mapping[int, int | None]  # by partition; None is the beginning
+# "unconfirmed": a record was reported as delivered, but without an offset, so it may be lost.
+ErrorKind: TypeAlias = Literal["transient", "unconfirmed", "login", "denied", "no_topic", "fatal"]
+Outage: TypeAlias = Literal["no_broker", "no_login", "no_topic"]
+StatusCallback: TypeAlias = Callable[[str | None], None]  # takes what holds work up, or None if nothing does
+DeliveryCallback: TypeAlias = Callable[[str, "KafkaFailure | None"], None]  # takes an output's topic first
 
 
 class KafkaFailure(ServiceError):
-    """`str()` gives a reason without a full stop. Only a `transient` one is worth trying again as it is."""
+    """An error of either client library. `str()` gives a reason without a full stop."""
 
-    def __init__(self, reason: str, kind: Kind = "transient") -> None:
+    def __init__(self, reason: str, kind: ErrorKind = "transient") -> None:
         super().__init__(reason.rstrip("."))
         self.kind = kind
 
@@ -30,101 +33,89 @@ class NewTopicSettings:
     config: dict[str, str] = field(default_factory=dict)
 
 
-class TopicFacts(NamedTuple):
+class TopicDescription(NamedTuple):
     partitions: int
-    operations: frozenset[str] | None  # READ, WRITE and so on; None if the broker does not tell
+    operations: frozenset[str] | None  # what this login may do, such as READ; None if the broker does not say
     config: Mapping[str, str]  # empty without the right to see it
 
 
-class Reached(NamedTuple):
-    """All before this offset has been read. It may lie past transaction markers."""
+class Watermarks(NamedTuple):
+    low: int  # a partition's first offset
+    high: int  # the offset after its last
+
+
+class FetchPosition(NamedTuple):
+    """Says that everything before `offset` has been read, including any transaction markers."""
 
     partition: int
     offset: int
 
 
-class Keyed(NamedTuple):
-    key: bytes | None
-    record: Record
-
-
-class Reader(Protocol):
+class StandaloneConsumer(Protocol):
     """A consumer of one topic that neither joins its group nor commits."""
 
     def partitions(self) -> int:
         """0 if the topic does not exist."""
 
     def committed(self, partitions: Iterable[int]) -> dict[int, int]:
-        """The group's offsets, where it has any, once no transaction on them is open."""
+        """The group's offsets, where it has any. Waits for transactions that are open on them."""
 
-    def watermarks(self, partition: int) -> tuple[int, int]:
-        """A partition's first offset, and the one after its last."""
+    def watermarks(self, partition: int) -> Watermarks: ...
 
-    def offsets_at(self, partitions: Iterable[int], time: int) -> dict[int, int]:
-        """The first offset with a timestamp from `time` on, where there is one."""
+    def offsets_for_time(self, partitions: Iterable[int], time: int) -> dict[int, int]:
+        """Each partition's first offset with a timestamp of `time` or later, where there is one."""
 
     def assign(self, starts: Mapping[int, int]) -> None: ...
 
     def pause(self, partition: int) -> None: ...
 
-    def poll(self, seconds: float) -> Keyed | Reached | None: ...
+    def poll(self, seconds: float) -> Record | FetchPosition | None: ...
 
     def close(self) -> None: ...
 
 
-Trouble: TypeAlias = Literal["no_broker", "no_login", "no_topic"]
+class RebalanceListener(Protocol):
+    """Every call comes from inside `GroupConsumer.poll`."""
+
+    def on_partitions_assigned(self, partitions: list[int]) -> StartOffsets:
+        """Called at the end of each rebalance, even one that adds no partition."""
+
+    def on_partitions_revoked(self, partitions: list[int]) -> None: ...
+
+    def on_outage(self, outage: Outage | None) -> None: ...
 
 
-class Listener(Protocol):
-    """Every call comes from inside `Member.poll`."""
-
-    def gain(self, partitions: list[int]) -> Starts:
-        """Ends each rebalance, even one that brings nothing."""
-
-    def lose(self, partitions: list[int]) -> None: ...
-
-    def trouble(self, what: Trouble | None) -> None: ...
-
-
-class Member(Protocol):
+class GroupConsumer(Protocol):
     """A consumer of one topic, in a group that rebalances cooperatively."""
 
-    @property
-    def membership(self) -> object:
-        """As of the last rebalance that the listener heard of, so that a later one fences a transaction."""
+    group_metadata: object  # from the last rebalance told to the listener, so a later one fences transactions
 
-    def poll(self, seconds: float) -> Record | Reached | None: ...
+    def poll(self, seconds: float) -> Record | FetchPosition | None: ...
 
-    def seek(self, starts: Starts) -> None: ...
+    def seek(self, starts: StartOffsets) -> None: ...
 
     def commit(self, offsets: Mapping[int, int]) -> None: ...
 
-    def low(self, partition: int) -> int:
-        """The log's start as last heard, or -1."""
-
-    def high(self, partition: int, fresh: bool) -> int:
-        """The log's end, or -1. `fresh` asks the broker."""
+    def watermarks(self, partition: int, fresh: bool = False) -> Watermarks:
+        """As last fetched, and negative where unknown. `fresh` asks the broker for the high one."""
 
     def close(self) -> None: ...
 
 
-Report: TypeAlias = Callable[[str, KafkaFailure | None], None]  # of one output: its topic, and how it went
+class IdempotentProducer(Protocol):
+    """`begin`, `commit` and `abort` need one that was made with a transactional id."""
 
+    def send(self, output: Output, on_delivery: DeliveryCallback) -> bool:
+        """False if it cannot take the output yet. `on_delivery` may be called from another thread."""
 
-class Sender(Protocol):
-    """An idempotent producer. The last three calls need one that was made with a transactional id."""
-
-    def send(self, output: Output, report: Report) -> bool:
-        """False if it cannot take the output yet. `report` may be called from another thread."""
-
-    def wait(self, seconds: float) -> int:
-        """Returns how many outputs are still not reported on."""
+    def flush(self, seconds: float) -> int:
+        """Returns how many outputs still have no delivery report."""
 
     def close(self) -> None:
-        """Gives up what has not been sent."""
+        """Discards what has not been sent."""
 
     def begin(self) -> None: ...
 
-    def commit(self, topic: str, offsets: Mapping[int, int], membership: object) -> None: ...
+    def commit(self, topic: str, offsets: Mapping[int, int], group_metadata: object) -> None: ...
 
     def abort(self) -> None: ...

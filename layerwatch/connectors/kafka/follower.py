@@ -1,13 +1,13 @@
-"""Reads every partition of a topic for as long as it is asked to, for a caller that keeps its own place."""
+"""Reads every partition of a topic until stopped, for a caller that stores its own offsets."""
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from threading import Event
 from typing import NamedTuple
 
-from layerwatch.connectors.kafka.client import KafkaFailure, Keyed, Reader
+from layerwatch.connectors.kafka.client import KafkaFailure, StandaloneConsumer, StatusCallback
 from layerwatch.connectors.kafka.cluster import Cluster
 from layerwatch.connectors.kafka.interface import Record
 
@@ -15,11 +15,11 @@ log = logging.getLogger(__name__)
 
 _BATCH = 200
 _BATCH_SECONDS = 0.2
-_LOOK_SECONDS = 10.0  # for new partitions, and for an outage, of which a poll says nothing
+_LOOK_SECONDS = 10.0  # between checks for new partitions and for an outage, which a poll does not report
 
 
 class Position(NamedTuple):
-    """Of the last record read. Its timestamp tells it from one at the same offset of a recreated topic."""
+    """The last record read. The timestamp shows whether the topic has been recreated since."""
 
     offset: int
     timestamp: int | None
@@ -31,25 +31,27 @@ def follow(
     group: str,
     positions: dict[int, Position],
     stop: Event,
-    report: Callable[[str | None], None],
+    report: StatusCallback,
 ) -> Iterator[list[Record]]:
-    """Batches from after `positions`, which it keeps up. It joins no group, and waits out any failure."""
+    """Yields the records after `positions`, and updates those. Joins no group, and waits out failures."""
     while not stop.is_set():
         try:
-            with closing(cluster.reader(topic, group)) as reader:
-                if not (count := reader.partitions()):
+            with closing(cluster.standalone_consumer(topic, group)) as consumer:
+                if not (count := consumer.partitions()):
                     raise KafkaFailure("it does not exist yet. `layerwatch run` creates it", "no_topic")
-                reader.assign({p: _start(reader, topic, p, positions) for p in range(count)})
+                consumer.assign({p: _start_offset(consumer, topic, p, positions) for p in range(count)})
                 report(None)
-                yield from _batches(reader, count, positions, stop)
+                yield from _batches(consumer, count, positions, stop)
         except KafkaFailure as failure:
-            silent = failure.kind in ("transient", "login")
-            report(f"cannot read {topic}: {cluster.describe_failure(failure) if silent else failure}")
+            unreachable = failure.kind in ("transient", "login")
+            report(f"cannot read {topic}: {cluster.describe_failure(failure) if unreachable else failure}")
             stop.wait(1)
 
 
-def _start(reader: Reader, topic: str, partition: int, positions: dict[int, Position]) -> int:
-    low, high = reader.watermarks(partition)
+def _start_offset(
+    consumer: StandaloneConsumer, topic: str, partition: int, positions: dict[int, Position]
+) -> int:
+    low, high = consumer.watermarks(partition)
     if (last := positions.get(partition)) is None:
         return low
     if low <= last.offset < high:
@@ -61,16 +63,16 @@ def _start(reader: Reader, topic: str, partition: int, positions: dict[int, Posi
 
 
 def _batches(
-    reader: Reader, count: int, positions: dict[int, Position], stop: Event
+    consumer: StandaloneConsumer, count: int, positions: dict[int, Position], stop: Event
 ) -> Iterator[list[Record]]:
     """Ends when the partitions must be assigned again."""
-    looked, expected = time.monotonic(), dict(positions)  # each partition begins with its last record again
+    checked = time.monotonic()
+    expected = dict(positions)  # each partition starts at its last record, which must still be the same
     while not stop.is_set():
         batch: list[Record] = []
         deadline = time.monotonic() + _BATCH_SECONDS
         while len(batch) < _BATCH and (left := deadline - time.monotonic()) > 0:
-            if isinstance(item := reader.poll(left), Keyed):
-                record = item.record
+            if isinstance(record := consumer.poll(left), Record):
                 if (last := expected.pop(record.partition, None)) is None:
                     batch.append(record)
                 elif (record.offset, record.timestamp) != last:
@@ -79,7 +81,7 @@ def _batches(
         if batch:
             yield batch
             positions |= {record.partition: Position(record.offset, record.timestamp) for record in batch}
-        if time.monotonic() > looked + _LOOK_SECONDS:
-            if reader.partitions() != count:
+        if time.monotonic() > checked + _LOOK_SECONDS:
+            if consumer.partitions() != count:
                 return
-            looked = time.monotonic()
+            checked = time.monotonic()

@@ -6,15 +6,20 @@ from typing import NamedTuple, Protocol
 
 
 class Record(NamedTuple):
+    """A record that was read from Kafka."""
+
     topic: str
     partition: int
     offset: int
     timestamp: int | None  # ms since the epoch
     value: bytes | None  # None is a tombstone
     headers: tuple[tuple[str, bytes | None], ...] = ()
+    key: bytes | None = None
 
 
 class Output(NamedTuple):
+    """A record to be written."""
+
     topic: str
     key: str
     value: bytes
@@ -30,7 +35,7 @@ class PollLimits:
 
 @dataclass(frozen=True)
 class ConsumerLag:
-    """Where a consumer stands in its topic."""
+    """How far a consumer is behind the end of its topic."""
 
     partitions: int  # in the whole topic
     lags: dict[int, int | None]  # messages left in each partition that it owns; None if not known yet

@@ -1,4 +1,4 @@
-"""How to reach a secured cluster, in no client's own words."""
+"""The TLS and SASL settings of a cluster, which each client turns into its own options."""
 
 from dataclasses import dataclass, field
 
@@ -22,4 +22,5 @@ class Security:
 
     @property
     def protocol(self) -> str:
-        return "SASL_" * bool(self.login) + ("SSL" if self.tls else "PLAINTEXT")
+        channel = "SSL" if self.tls else "PLAINTEXT"
+        return f"SASL_{channel}" if self.login else channel

@@ -4,27 +4,15 @@ from collections import Counter
 
 from layerwatch.connectors.kafka.cluster import Cluster
 from layerwatch.connectors.kafka.ranges import read_last
-from layerwatch.errors import ServiceError
 from layerwatch.monitor.config.settings import Settings
-from layerwatch.monitor.doctor.finding import Finding, Grade, together
+from layerwatch.monitor.doctor.finding import Finding, combine, misconfigured, warning
 from layerwatch.monitor.messages.decoding import Decoder, Message, Reject
 from layerwatch.monitor.messages.redaction import Redactor
 from layerwatch.text import counted, parts
 
 _RECORDS = 20
-_TEXTS = 60  # a record may hold a list
-_SHOWN_CHARS = 60
-
-
-def check_registry(decoder: Decoder) -> Finding:
-    try:
-        return Finding(Grade.OK, f"The {decoder.check()} answers.")
-    except ServiceError as error:
-        if "message.registry" in str(error):  # it names the key when the URL or the login is at fault
-            return Finding(Grade.WRONG, str(error))
-        if "CERTIFICATE" in str(error):
-            return Finding(Grade.WRONG, f"{error} Check ca_file and cert_file in message.registry.")
-        return Finding(Grade.BROKEN, f"{error} Check that it is up, and message.registry.url.")
+_TEXTS = 60  # a record may hold a list of texts
+_EXCERPT_CHARS = 60
 
 
 def check_decoding(cluster: Cluster, decoder: Decoder, settings: Settings, found: list[Message]) -> Finding:
@@ -33,28 +21,28 @@ def check_decoding(cluster: Cluster, decoder: Decoder, settings: Settings, found
     records = [r for r in read_last(cluster, topic, settings.kafka.group_id, _RECORDS) if r.value is not None]
     if not records:
         advice = "Run this again once it has some, to try message.text."
-        return Finding(Grade.WARNING, f"{topic} has no recent messages. {advice}")
+        return warning(f"{topic} has no recent messages. {advice}")
     messages, rejects = decoder(records)
     found += messages[:_TEXTS]
     newest = f"the newest {counted(len(records), 'message')}"
     if not messages:
-        return Finding(Grade.WRONG, f"No text in {newest}: {commonest(rejects)}. Change `message` to suit.")
-    amiss = []
+        return misconfigured(f"No text in {newest}: {commonest_reason(rejects)}. Change `message` to suit.")
+    problems = []
     if rejects:
-        words = f"{len(rejects)} of {newest} would be dead letters: {commonest(rejects)}."
-        amiss.append(Finding(Grade.WARNING, f"{words} Check `message`, and their producer."))
+        problem = f"{len(rejects)} of {newest} would be dead letters: {commonest_reason(rejects)}."
+        problems.append(warning(f"{problem} Check `message`, and their producer."))
     if settings.message.segment and all(message.segment is None for message in messages):
-        amiss.append(Finding(Grade.WARNING, f"message.segment finds nothing in {newest}. Check its path."))
-    example = shown(messages[0], Redactor(settings.redact))
-    return together(amiss, f"{counted(len(messages), 'text')} in {newest}, such as {example}.")
+        problems.append(warning(f"message.segment finds nothing in {newest}. Check its path."))
+    example = excerpt(messages[0], Redactor(settings.redact))
+    return combine(problems, f"{counted(len(messages), 'text')} in {newest}, such as {example}.")
 
 
-def commonest(rejects: list[Reject]) -> str:
-    ((cause, _),) = Counter(reject.cause for reject in rejects).most_common(1)
-    record, _, reason = next(reject for reject in rejects if reject.cause == cause)
-    return f"{reason} (partition {record.partition}, offset {record.offset})"
+def commonest_reason(rejects: list[Reject]) -> str:
+    counts = Counter(reject.cause for reject in rejects)
+    reject = max(rejects, key=lambda reject: counts[reject.cause])
+    return f"{reject.reason} (partition {reject.record.partition}, offset {reject.record.offset})"
 
 
-def shown(message: Message, redactor: Redactor) -> str:
-    heads = [redactor.head(part, _SHOWN_CHARS + 1) for part in parts(message.text) if part is not None]
-    return " and ".join(f'"{head[:_SHOWN_CHARS]}{"..." * (len(head) > _SHOWN_CHARS)}"' for head in heads)
+def excerpt(message: Message, redactor: Redactor) -> str:
+    heads = [redactor.head(part, _EXCERPT_CHARS + 1) for part in parts(message.text) if part is not None]
+    return " and ".join(f'"{h[:_EXCERPT_CHARS]}..."' if len(h) > _EXCERPT_CHARS else f'"{h}"' for h in heads)

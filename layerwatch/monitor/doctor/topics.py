@@ -3,73 +3,56 @@
 import difflib
 from collections.abc import Iterator, Mapping
 
-from layerwatch.connectors.kafka.client import OVERHEAD_BYTES, KafkaFailure, TopicFacts
+from layerwatch.connectors.kafka.client import OVERHEAD_BYTES, KafkaFailure, TopicDescription
 from layerwatch.connectors.kafka.cluster import Cluster
 from layerwatch.errors import ServiceError
 from layerwatch.monitor.cluster import output_topics
 from layerwatch.monitor.config.kafka import Kafka
-from layerwatch.monitor.doctor.finding import Finding, Grade, together
+from layerwatch.monitor.doctor.finding import Finding, combine, misconfigured, warning
 from layerwatch.text import counted
 
-_READ, _WRITE = frozenset({"READ"}), frozenset({"WRITE"})
-_USES = {
-    "scorer": {"input": _READ, "review": _WRITE, "dead_letter": _WRITE, "scores": _WRITE},
-    "watcher": {"scores": _READ, "windows": _WRITE, "alerts": _WRITE, "state": _READ | _WRITE},
-}
+_SCORER = {"input": {"READ"}, "review": {"WRITE"}, "dead_letter": {"WRITE"}, "scores": {"WRITE"}}
+_WATCHER = {"scores": {"READ"}, "windows": {"WRITE"}, "alerts": {"WRITE"}, "state": {"READ", "WRITE"}}
 
 
-def uses(role: str) -> dict[str, frozenset[str]]:
-    """The operations that a role needs, by the topic's key in the config."""
-    needed: dict[str, frozenset[str]] = {}
-    for own in _USES.values() if role == "all" else [_USES[role]]:
-        needed |= {key: operations | needed.get(key, operations) for key, operations in own.items()}
-    return needed
+def needed_operations(role: str) -> dict[str, set[str]]:
+    """By the topic's key in the config."""
+    both = {key: _SCORER.get(key, set()) | _WATCHER.get(key, set()) for key in _SCORER | _WATCHER}
+    return {"scorer": _SCORER, "watcher": _WATCHER, "all": both}[role]
 
 
-def check_topic(cluster: Cluster, kafka: Kafka, key: str, needed: frozenset[str], create: bool) -> Finding:
-    """The input is never created: that would hide a mistake in its name."""
+def check_topic(cluster: Cluster, kafka: Kafka, key: str, needed: set[str], create: bool) -> Finding:
     name: str = getattr(kafka.topics, key)
-    verb = "has"
     try:
-        facts = _described(cluster, name)
+        topic, verb = cluster.describe(name), "has"
     except KafkaFailure as failure:
-        if failure.kind != "denied":
-            raise
-        return Finding(Grade.WRONG, f"This login may not see {name}. {_grant(needed)}")
-    if facts is None:
-        if key == "input":
-            return _no_input(cluster, name)
-        if not create:
-            advice = "Add --create-topics, or `run` will try to create it."
-            return Finding(Grade.WARNING, f"{name} does not exist. {advice}")
-        if refusal := _create(cluster, kafka, name):
-            return refusal
-        facts, verb = cluster.describe(name), "was created with"
-    amiss = [*_rights(name, facts, needed)]
-    if "WRITE" in needed:
-        amiss += _size(name, facts.config, kafka.max_record_bytes)
-    if key == "state":
-        amiss += _compaction(name, facts.config)
-    fine = f"{name} {verb} {counted(facts.partitions, 'partition')}, and allows {_listed(needed)}."
-    if "WRITE" in needed and not facts.config:
-        fine += " Its size limit is hidden without DESCRIBE_CONFIGS."
-    return together(amiss, fine)
-
-
-def _described(cluster: Cluster, name: str) -> TopicFacts | None:
-    try:
-        return cluster.describe(name)
-    except KafkaFailure as failure:
+        if failure.kind == "denied":
+            return misconfigured(f"This login may not see {name}. Grant it {_join(needed)} on the topic.")
         if failure.kind != "no_topic":
             raise
-        return None
+        if key == "input":  # never created, since that would hide a mistake in its name
+            return _missing_input(cluster, name)
+        if not create:
+            return warning(f"{name} does not exist. Add --create-topics, or `run` will try to create it.")
+        if refusal := _create(cluster, kafka, name):
+            return refusal
+        topic, verb = cluster.describe(name), "was created with"
+    problems = [*_check_rights(name, topic, needed)]
+    summary = f"{name} {verb} {counted(topic.partitions, 'partition')}, and allows {_join(needed)}."
+    if "WRITE" in needed:
+        problems += _check_size(name, topic.config, kafka.max_record_bytes + OVERHEAD_BYTES)
+        if not topic.config:
+            summary += " Its size limit is hidden without DESCRIBE_CONFIGS."
+    if key == "state":
+        problems += _check_compaction(name, topic.config)
+    return combine(problems, summary)
 
 
-def _no_input(cluster: Cluster, name: str) -> Finding:
-    close = difflib.get_close_matches(name, cluster.topic_names(), n=1, cutoff=0.8)
-    guess = f" (did you mean {close[0]}?)" if close else ""
+def _missing_input(cluster: Cluster, name: str) -> Finding:
+    similar = difflib.get_close_matches(name, cluster.topic_names(), n=1, cutoff=0.8)
+    guess = f" (did you mean {similar[0]}?)" if similar else ""
     advice = "Correct kafka.topics.input, or create the topic: layerwatch only creates its outputs."
-    return Finding(Grade.WRONG, f"{name} does not exist{guess}. {advice}")
+    return misconfigured(f"{name} does not exist{guess}. {advice}")
 
 
 def _create(cluster: Cluster, kafka: Kafka, name: str) -> Finding | None:
@@ -79,42 +62,36 @@ def _create(cluster: Cluster, kafka: Kafka, name: str) -> Finding | None:
     except ServiceError as error:
         if isinstance(error.__cause__, KafkaFailure):  # Kafka did not answer, as opposed to refusing
             raise
-        how = "".join(f", {key}={value}" for key, value in wanted.config.items())
-        advice = f"Grant this login CREATE on it, or have it created{how.replace(',', ' with', 1)}."
-        return Finding(Grade.WRONG, f"{name} does not exist, and Kafka will not create it. {advice}")
+        config = ", ".join(f"{key}={value}" for key, value in wanted.config.items())
+        advice = f"Grant this login CREATE on it, or have it created{f' with {config}' if config else ''}."
+        return misconfigured(f"{name} does not exist, and Kafka will not create it. {advice}")
     return None
 
 
-def _rights(name: str, facts: TopicFacts, needed: frozenset[str]) -> Iterator[Finding]:
-    if facts.operations is None:
-        yield Finding(Grade.WARNING, f"Kafka does not say who may use {name}. It needs {_listed(needed)}.")
-    elif lacking := needed - facts.operations:
-        yield Finding(Grade.WRONG, f"This login may not {_listed(lacking).lower()} {name}. {_grant(lacking)}")
+def _check_rights(name: str, topic: TopicDescription, needed: set[str]) -> Iterator[Finding]:
+    if topic.operations is None:
+        yield warning(f"Kafka does not say who may use {name}. It needs {_join(needed)}.")
+    elif lacking := _join(needed - topic.operations):
+        yield misconfigured(f"This login may not {lacking.lower()} {name}. Grant it {lacking} on the topic.")
 
 
-def _size(name: str, config: Mapping[str, str], max_record_bytes: int) -> Iterator[Finding]:
-    least = max_record_bytes + OVERHEAD_BYTES
+def _check_size(name: str, config: Mapping[str, str], least: int) -> Iterator[Finding]:
     if (limit := int(config.get("max.message.bytes") or least)) < least:
-        yield Finding(
-            Grade.WRONG,
+        yield misconfigured(
             f"{name} takes {limit} bytes at most, and a larger record would stop the monitor. "
-            f"Raise its max.message.bytes to {least}, to fit kafka.max_record_bytes.",
+            f"Raise its max.message.bytes to {least}, to fit kafka.max_record_bytes."
         )
 
 
-def _compaction(name: str, config: Mapping[str, str]) -> Iterator[Finding]:
+def _check_compaction(name: str, config: Mapping[str, str]) -> Iterator[Finding]:
     policy, advice = config.get("cleanup.policy"), "Set its cleanup.policy to compact."
     if policy is None:
-        yield Finding(Grade.WARNING, f"Cannot see if {name} is compacted. Grant DESCRIBE_CONFIGS on it.")
+        yield warning(f"Cannot see if {name} is compacted. Grant DESCRIBE_CONFIGS on it.")
     elif "compact" not in policy:
-        yield Finding(Grade.WRONG, f"{name} is not compacted, so the checkpoint can expire. {advice}")
+        yield misconfigured(f"{name} is not compacted, so the checkpoint can expire. {advice}")
     elif "delete" in policy:
-        yield Finding(Grade.WARNING, f"{name} also deletes, so the checkpoint can expire. {advice}")
+        yield warning(f"{name} also deletes, so the checkpoint can expire. {advice}")
 
 
-def _grant(operations: frozenset[str]) -> str:
-    return f"Grant it {_listed(operations)} on the topic."
-
-
-def _listed(operations: frozenset[str]) -> str:
+def _join(operations: set[str]) -> str:
     return " and ".join(sorted(operations))

@@ -12,7 +12,7 @@ _WAYS = ["confluent-kafka plain", "kafka-python scram"]
 _MORE_WAYS = ["confluent-kafka scram", "kafka-python plain"]
 
 
-@pytest.fixture(params=_WAYS + _MORE_WAYS * FULL_MATRIX)
+@pytest.fixture(params=_WAYS + _MORE_WAYS if FULL_MATRIX else _WAYS)
 def connect(request, secured_kafka):
     client, way = request.param.split()
     connection = (

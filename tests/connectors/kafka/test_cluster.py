@@ -8,13 +8,14 @@ from unittest.mock import DEFAULT, Mock
 import pytest
 from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
+from tenacity import stop_after_delay
 
-from layerwatch.connectors.kafka import cluster as kafka_base
 from layerwatch.connectors.kafka.background_producer import BackgroundProducer
 from layerwatch.connectors.kafka.client import KafkaFailure, NewTopicSettings
-from layerwatch.connectors.kafka.confluent import cluster as kafka_cluster
+from layerwatch.connectors.kafka.confluent.cluster import ConfluentCluster
 from layerwatch.connectors.kafka.interface import Output
 from layerwatch.connectors.kafka.ranges import read_last, read_range
+from layerwatch.connectors.kafka.timeouts import retrying
 from layerwatch.errors import InputError
 from tests.support.services import eventually
 
@@ -41,10 +42,10 @@ def test_missing_topics_are_made_as_asked_and_others_left_alone(topics, connect)
     cluster, state, review = connect(), f"{topics.input}.state", f"{topics.input}.review"
     compacted = NewTopicSettings(1, {"cleanup.policy": "compact"})
     cluster.ensure_topics({state: compacted, review: NewTopicSettings(), topics.input: compacted})
-    facts = [cluster.describe(topic) for topic in (state, review, topics.input)]
-    assert [each.partitions for each in facts] == [1, 3, 3]
-    assert [each.config["cleanup.policy"] for each in facts] == ["compact", "delete", "delete"]
-    assert {"READ", "WRITE", "DESCRIBE_CONFIGS"} <= facts[0].operations
+    described = [cluster.describe(topic) for topic in (state, review, topics.input)]
+    assert [each.partitions for each in described] == [1, 3, 3]
+    assert [each.config["cleanup.policy"] for each in described] == ["compact", "delete", "delete"]
+    assert {"READ", "WRITE", "DESCRIBE_CONFIGS"} <= described[0].operations
 
 
 def test_a_new_topic_is_waited_for_until_its_leaders_answer(topics, monkeypatch):
@@ -72,7 +73,7 @@ def test_a_group_is_asked_about_again_only_while_its_coordinator_may_yet_come(to
     ask.side_effect = [KafkaFailure("not allowed", "denied"), DEFAULT]
     with pytest.raises(KafkaFailure, match="not allowed"):
         cluster.group_operations(topics.input)
-    monkeypatch.setattr(kafka_base, "REQUEST_SECONDS", 0.2)
+    monkeypatch.setattr(retrying, "stop", stop_after_delay(0.2))
     ask.side_effect = KafkaFailure("never")
     with pytest.raises(KafkaFailure, match="never"):
         cluster.group_operations(topics.input)
@@ -83,8 +84,8 @@ def test_asking_about_a_missing_topic_does_not_make_it(topics, connect):
     with pytest.raises(KafkaFailure) as caught:
         cluster.describe(absent)
     assert caught.value.kind == "no_topic"
-    with closing(cluster.reader(absent, "tests")) as reader:
-        assert reader.partitions() == 0
+    with closing(cluster.standalone_consumer(absent, "tests")) as consumer:
+        assert consumer.partitions() == 0
     with pytest.raises(InputError, match="does not exist"):
         read_last(cluster, absent, "tests", 5)
     assert absent not in cluster.topic_names()
@@ -135,14 +136,14 @@ def test_the_last_records_come_evenly_from_the_partitions(topics, connect):
     assert len(read_last(cluster, topics.input, "tests", 100)) == 30
 
 
-def test_an_outlet_makes_its_topics_delivers_and_tells_what_was_refused(topics, connect):
+def test_a_background_producer_makes_its_topics_delivers_and_tells_what_was_refused(topics, connect):
     out, small = f"{topics.input}.out", f"{topics.input}.small"
     wanted = {out: NewTopicSettings(1), small: NewTopicSettings(1, {"max.message.bytes": "1000"})}
     losses, reports = [], []
-    outlet = BackgroundProducer(connect(), wanted, lambda *loss: losses.append(loss), reports.append)
+    producer = BackgroundProducer(connect(), wanted, lambda *loss: losses.append(loss), reports.append)
     assert eventually(lambda: reports) == [None]
-    outlet.send([*(Output(out, "key", b"%d" % n) for n in range(5)), Output(small, "key", b"x" * 5000)])
-    outlet.close(30)
+    producer.send([*(Output(out, "key", b"%d" % n) for n in range(5)), Output(small, "key", b"x" * 5000)])
+    producer.close(30)
     assert topics.read(".out") == list(range(5))
     ((count, why),) = losses
     assert count == 1
@@ -151,9 +152,9 @@ def test_an_outlet_makes_its_topics_delivers_and_tells_what_was_refused(topics, 
 
 
 def test_threads_that_ask_at_once_share_one_admin_client(topics, monkeypatch):
-    cluster, real = kafka_cluster.ConfluentCluster(topics.address), kafka_cluster.AdminClient
-    build = Mock(side_effect=lambda settings: time.sleep(0.1) or real(settings))
-    monkeypatch.setattr(kafka_cluster, "AdminClient", build)
+    cluster = ConfluentCluster(topics.address)
+    build = Mock(side_effect=lambda settings: time.sleep(0.1) or AdminClient(settings))
+    monkeypatch.setattr("layerwatch.connectors.kafka.confluent.cluster.AdminClient", build)
     with ThreadPoolExecutor(4) as threads:
-        facts = list(threads.map(cluster.describe, [topics.input] * 4))
-    assert (build.call_count, facts) == (1, facts[:1] * 4)
+        described = list(threads.map(cluster.describe, [topics.input] * 4))
+    assert (build.call_count, described) == (1, described[:1] * 4)

@@ -174,7 +174,7 @@ def test_a_login_that_is_refused_later_is_named_and_not_hammered(
         transport.subscribe(topics.input, topics.input)
         eventually(lambda: not transport.poll(BIG) and "refuses the login" in problems[-1])
     if client == "kafka-python":
-        sender = cluster.sender()
-        assert not sender.send(output := Output(topics.input, "key", b""), print)
-        monkeypatch.setattr(sender, "_connect", None)  # a second attempt would raise
-        assert not sender.send(output, print)
+        producer = cluster.idempotent_producer()
+        assert not producer.send(output := Output(topics.input, "key", b""), print)
+        monkeypatch.setattr(producer, "_connect", None)  # a second attempt would raise
+        assert not producer.send(output, print)

@@ -31,11 +31,11 @@ class OffsetStore:
         self.start, self.events = start, []
 
     def on_assign(self, partition):
-        self.events.append(("gained", partition))
+        self.events.append(("assigned", partition))
         return self.start
 
     def on_revoke(self, partition):
-        self.events.append(("lost", partition))
+        self.events.append(("revoked", partition))
 
     def told(self, partition):
         return [what for what, which in self.events if which == partition]
@@ -54,7 +54,7 @@ def test_outputs_and_offsets_commit_together(topics, join, out):
     assert [message.offset() for message in topics.raw(".out")][:3] == [0, 2, 4]  # between markers
 
 
-def test_a_replaced_member_is_undone_and_nothing_of_it_is_seen(topics, join, out):
+def test_a_replaced_member_is_aborted_and_nothing_of_it_is_seen(topics, join, out):
     topics.send(["a"] * 6)
     old = join(IMPATIENT, transactions=True)
     stale = take(old, 6)
@@ -75,21 +75,21 @@ def test_a_replaced_member_is_undone_and_nothing_of_it_is_seen(topics, join, out
     assert (settled(topics), topics.committed()) == (["new", "back"], 9)
 
 
-def test_a_replaced_owner_cannot_write_and_is_told_lost_then_gained(topics, join, out):
+def test_a_replaced_member_cannot_write_its_state_and_its_offset_store_is_told(topics, join, out):
     topics.send(["a"] * 4, partition=0)
-    owner = OffsetStore(None)
-    old = join(IMPATIENT, transactions=True, offset_store=owner)
+    store = OffsetStore(None)
+    old = join(IMPATIENT, transactions=True, offset_store=store)
     take(old, 4)
     new = join(transactions=True, offset_store=OffsetStore(None))
     take(new, 4)
     with pytest.raises(TransactionAborted):
         old.settle([], [out(b'"state"')])
-    assert owner.told(0) == ["gained", "lost"]
+    assert store.told(0) == ["assigned", "revoked"]
     new.close()
     topics.send(["a"] * 4, partition=0)
-    owner.start = 0
+    store.start = 0
     assert [record.offset for record in take(old, 8)] == list(range(8))
-    assert owner.told(0)[-2:] == ["lost", "gained"]
+    assert store.told(0)[-2:] == ["revoked", "assigned"]
     assert settled(topics) == []
 
 
@@ -97,15 +97,15 @@ def test_a_transaction_that_timed_out_is_done_again(topics, join, out, monkeypat
     topics.send(["a"] * 4, partition=0)
     transport = join({"transaction.timeout.ms": 1000}, transactions=True)
     transport.settle([], [out(b'"first"')])
-    records, sender = take(transport, 4), transport._delivery._sender
-    commit = sender.commit
+    records, producer = take(transport, 4), transport._delivery._producer
+    commit = producer.commit
 
     def late(*arguments):
         monkeypatch.undo()
         assert settled(topics) == ["first"]  # returns once the broker has aborted it
         commit(*arguments)
 
-    monkeypatch.setattr(sender, "commit", late)
+    monkeypatch.setattr(producer, "commit", late)
     with pytest.raises(TransactionAborted):
         transport.settle(records, [out(b'"late"')])
     again = take(transport, 4)
@@ -148,11 +148,11 @@ def test_failed_transactions_are_forgotten_after_a_rebalance(join, monkeypatch):
     def fail(_):
         raise KafkaFailure("timed out")
 
-    monkeypatch.setattr(type(transport._delivery._sender), "begin", fail)
+    monkeypatch.setattr(type(transport._delivery._producer), "begin", fail)
     for _ in range(3):
         with pytest.raises(TransactionAborted):
             transport.settle([], [])
     assert "keep failing" in join.problems[-1]
-    transport.lose([0, 1, 2])
-    transport.gain([])
+    transport.on_partitions_revoked([0, 1, 2])
+    transport.on_partitions_assigned([])
     assert join.problems[-1] is None

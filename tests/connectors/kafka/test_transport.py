@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import closing
 from threading import Event
+from unittest.mock import Mock
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
@@ -11,11 +12,12 @@ from confluent_kafka.admin import AdminClient, NewPartitions
 from kafka import KafkaProducer
 from kafka.errors import KafkaTimeoutError
 
-from layerwatch.connectors.kafka import delivery as kafka_delivery
-from layerwatch.connectors.kafka.confluent.clients import ConfluentReader
+from layerwatch.connectors.kafka import delivery
+from layerwatch.connectors.kafka.client import KafkaFailure
+from layerwatch.connectors.kafka.confluent.clients import ConfluentStandaloneConsumer
 from layerwatch.connectors.kafka.embedded import embedded_broker
 from layerwatch.connectors.kafka.interface import Output, PollLimits, Record
-from layerwatch.connectors.kafka.kafka_python.consumers import PythonReader
+from layerwatch.connectors.kafka.kafka_python.consumers import PythonStandaloneConsumer
 from layerwatch.connectors.kafka.transport import KafkaTransport
 from layerwatch.errors import InputError, ServiceError
 from tests.support.clients import BIG, CLIENTS, caught_up, cluster_of, take
@@ -33,7 +35,7 @@ def test_a_batch_ends_at_its_count_its_bytes_or_its_wait(topics, join):
 
 def test_a_join_that_is_answered_between_two_polls_counts(topics, join):
     topics.send([b"first"])
-    member = join()._member
+    member = join()._consumer
     item = eventually(lambda: time.sleep(0.05) or (isinstance(item := member.poll(0), Record) and item), 30)
     assert item.value == b"first"
 
@@ -69,8 +71,8 @@ def test_outputs_wait_out_an_outage_until_told_to_stop(monkeypatch, client):
         transport = KafkaTransport(cluster, stop, lambda problem: (problems.append(problem), stop.set()))
         transport.settle([], [Output("out", "key", b"1")])
         stop.clear()
-    monkeypatch.setattr(kafka_delivery, "_SLOW_SECONDS", 0.2)
-    monkeypatch.setattr(kafka_delivery, "_DRAIN_SECONDS", 0.2)
+    monkeypatch.setattr(delivery, "_SLOW_SECONDS", 0.2)
+    monkeypatch.setattr(delivery, "_DRAIN_SECONDS", 0.2)
     with closing(transport), pytest.raises(ServiceError, match="Nothing of them was committed"):
         transport.settle([], [Output("out", "key", b"2")])
     assert problems[-1] == f"waiting for Kafka at {address} to confirm outputs"
@@ -125,18 +127,13 @@ def test_records_up_to_the_size_limit_are_delivered_whatever_is_sent_with_them(t
     assert [len(message.value()) for message in topics.raw(".out")] == sizes
 
 
-def test_a_failed_look_up_of_where_to_start_is_tried_again(topics, connect, join):
-    errors = {
-        "confluent-kafka": KafkaException(KafkaError(KafkaError._TRANSPORT)),
-        "kafka-python": KafkaTimeoutError(),
-    }
-
+def test_a_failed_look_up_of_where_to_start_is_tried_again(topics, join):
     class OffsetStore:
         failures = iter([True])
 
         def on_assign(self, partition):
             if next(self.failures, False):
-                raise errors[connect.client]
+                raise KafkaFailure("timed out")
             return 2
 
         def on_revoke(self, partition):
@@ -234,10 +231,31 @@ def test_starting_at_the_latest_heeds_a_replica_that_commits_meanwhile(topics, j
     (first := join(from_latest=True)).poll(BIG)
     eventually(lambda: caught_up(first) and topics.committed() == 9)
     first.close()
-    for reader in (ConfluentReader, PythonReader):
-        late, committed = iter([True]), reader.committed
+    for consumer in (ConfluentStandaloneConsumer, PythonStandaloneConsumer):
+        late, committed = iter([True]), consumer.committed
         monkeypatch.setattr(
-            reader, "committed", lambda *asked, a=late, b=committed: {} if next(a, False) else b(*asked)
+            consumer, "committed", lambda *asked, a=late, b=committed: {} if next(a, False) else b(*asked)
         )
     second = join(from_latest=True)
     eventually(lambda: caught_up(second))
+
+
+def test_an_error_of_the_client_while_it_reads_a_checkpoint_is_a_kafka_failure(topics, connect, monkeypatch):
+    topics.send(["a"], partition=0)
+    cluster = connect()
+    error = (
+        KafkaException(KafkaError(KafkaError._TRANSPORT))
+        if connect.client == "confluent-kafka"
+        else KafkaTimeoutError()
+    )
+    real = cluster.standalone_consumer
+
+    def failing(*arguments):
+        consumer = real(*arguments)
+        consumer._consumer = Mock(wraps=consumer._consumer, poll=Mock(side_effect=error))
+        return consumer
+
+    monkeypatch.setattr(cluster, "standalone_consumer", failing)
+    with pytest.raises(KafkaFailure) as caught:
+        cluster.latest(topics.input, "key", "tests")
+    assert (caught.value.kind, caught.value.__cause__) == ("transient", error)

@@ -7,7 +7,7 @@ import yaml
 
 import layerwatch
 from layerwatch.connectors.kafka.confluent.cluster import ConfluentCluster
-from layerwatch.monitor.doctor import access, examination
+from layerwatch.monitor.doctor import access, checks
 from layerwatch.monitor.profile.profile import Profile
 from tests.support.models import CALIBRATION, NORMAL, REFERENCE, STRANGE
 from tests.support.registry import avro, framed, registry
@@ -143,7 +143,7 @@ def test_the_registry_decodes_and_its_refusal_differs_from_its_outage(doctor, to
             report = doctor(config, "--role", "scorer")
             assert (report.status, report.marked("failed")) == (
                 status,
-                ["registry", "messages"] * bool(fault),
+                ["registry", "messages"] if fault else [],
             )
             assert ('"a fine film"' in report["messages"]) == (fault is None)
             assert "hunter2" not in report.all
@@ -166,7 +166,7 @@ def test_without_a_broker_the_profile_is_still_checked(doctor, no_broker, model,
 
 def test_a_stuck_or_crashing_check_costs_no_other(doctor, topics, profile_folder, monkeypatch):
     released = Event()
-    monkeypatch.setattr(examination, "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(checks, "TIMEOUT_SECONDS", 2)
     monkeypatch.setattr(ConfluentCluster, "group_operations", lambda *_: released.wait())
     monkeypatch.setattr(Profile, "probe", lambda _: 1 / 0)
     report = doctor(topics.config(profile_folder), "--role", "scorer")

@@ -3,54 +3,44 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from functools import partial
 from threading import Lock
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
-from confluent_kafka.cimpl import NewTopic
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicCollection
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.cimpl import NewTopic, TopicPartition
+from tenacity import stop_after_delay
 
-from layerwatch.connectors.kafka.client import (
-    OVERHEAD_BYTES,
-    REQUEST_SECONDS,
-    TRANSACTION_MS,
-    KafkaFailure,
-    Listener,
-    NewTopicSettings,
-    TopicFacts,
-)
+from layerwatch.connectors.kafka import client
+from layerwatch.connectors.kafka.client import REQUEST_SECONDS, NewTopicSettings, TopicDescription
 from layerwatch.connectors.kafka.cluster import Cluster
-from layerwatch.connectors.kafka.confluent.clients import (
-    ConfluentMember,
-    ConfluentReader,
-    ConfluentSender,
-    failure,
-    translating,
-)
+from layerwatch.connectors.kafka.confluent import clients
+from layerwatch.connectors.kafka.confluent.clients import to_failure, translate_errors
 from layerwatch.connectors.kafka.security import Security
+from layerwatch.connectors.kafka.timeouts import retrying
 from layerwatch.errors import InputError
 
 
-class _LessNoise(logging.Filter):
+class _LogFilter(logging.Filter):
     """Lets one failed connection through each half minute, where the client logs every attempt."""
 
     _quiet_until = 0.0
 
     def filter(self, record: logging.LogRecord) -> bool:
-        message = record.getMessage()
-        if message.startswith("FAIL"):
+        facility = record.args[0] if isinstance(record.args, tuple) and record.args else None
+        if facility == "FAIL":
             if record.created < self._quiet_until:
                 return False
             self._quiet_until = record.created + 30
         # One set of options goes to producers and consumers alike, and each would warn of the other's.
         # A failed transaction is routine in a rebalance, and is logged where it is handled.
-        return not message.startswith(("CONFWARN", "TXNERR"))
+        return facility not in ("CONFWARN", "TXNERR")
 
 
 _client_log = logging.getLogger("librdkafka")
-_client_log.addFilter(_LessNoise())
+_client_log.addFilter(_LogFilter())
 
 _Client = TypeVar("_Client")
 
@@ -75,14 +65,7 @@ _CONSUMER = {
     "enable.partition.eof": True,
     "auto.offset.reset": "earliest",
 }
-_RESERVED = {
-    *_PRODUCER,
-    *_CONSUMER,
-    "request.required.acks",
-    "group.id",
-    "bootstrap.servers",
-    "transactional.id",
-}
+_RESERVED = {"request.required.acks", "group.id", "bootstrap.servers", "transactional.id"}
 
 
 class ConfluentCluster(Cluster):
@@ -94,15 +77,15 @@ class ConfluentCluster(Cluster):
         security: Security | None = None,
     ) -> None:
         options = options or {}
-        if reserved := sorted(_RESERVED.intersection(options)):
+        if reserved := sorted(options.keys() & {*_RESERVED, *_PRODUCER, *_CONSUMER}):
             raise InputError(f"kafka.options: {reserved[0]} is set by layerwatch, and cannot be changed.")
         self.servers = bootstrap_servers
         self._shared_admin: AdminClient | None = None
         self._admin_lock = Lock()
         self._settings = {
             **_DEFAULTS,
-            "message.max.bytes": max(10**6, max_record_bytes + OVERHEAD_BYTES),
-            **_secured(security or Security()),
+            "message.max.bytes": max(10**6, max_record_bytes + client.OVERHEAD_BYTES),
+            **_security_options(security or Security()),
             **options,
             "bootstrap.servers": bootstrap_servers,
             "logger": _client_log,
@@ -118,73 +101,71 @@ class ConfluentCluster(Cluster):
     def consumer(self, group: str, on_error: Callable[[KafkaError], None] = lambda _: None) -> Consumer:
         return _build(Consumer, self._settings | _CONSUMER | {"group.id": group, "error_cb": on_error})
 
-    def reader(self, topic: str, group: str, *, uncommitted: bool = False) -> ConfluentReader:
-        own = {"group.id": group, "isolation.level": "read_uncommitted" if uncommitted else "read_committed"}
-        return ConfluentReader(_build(Consumer, self._settings | _CONSUMER | own), topic)
+    def standalone_consumer(
+        self, topic: str, group: str, isolation: str = "read_committed"
+    ) -> client.StandaloneConsumer:
+        settings = self._settings | _CONSUMER | {"group.id": group, "isolation.level": isolation}
+        return clients.ConfluentStandaloneConsumer(_build(Consumer, settings), topic)
 
-    def member(self, topic: str, group: str, listener: Listener) -> ConfluentMember:
-        return ConfluentMember(partial(self.consumer, group), topic, listener)
+    def group_consumer(
+        self, topic: str, group: str, listener: client.RebalanceListener
+    ) -> client.GroupConsumer:
+        return clients.ConfluentGroupConsumer(partial(self.consumer, group), topic, listener)
 
-    def sender(self, transactional_id: str | None = None) -> ConfluentSender:
+    def idempotent_producer(self, transactional_id: str | None = None) -> client.IdempotentProducer:
         if transactional_id is None:
-            return ConfluentSender(self.producer())
-        settings = {"transaction.timeout.ms": TRANSACTION_MS} | self._settings | _PRODUCER
+            return clients.ConfluentProducer(self.producer())
+        settings = {"transaction.timeout.ms": client.TRANSACTION_MS} | self._settings | _PRODUCER
         # An output may wait no longer than its transaction lasts.
         own = {"transactional.id": transactional_id, "message.timeout.ms": settings["transaction.timeout.ms"]}
-        return ConfluentSender(_build(Producer, settings | own))
+        return clients.ConfluentProducer(_build(Producer, settings | own))
 
     def topic_names(self, seconds: float = REQUEST_SECONDS) -> Collection[str]:
         errors: list[KafkaError] = []
         admin = _build(AdminClient, self._settings | {"error_cb": errors.append, "log_level": 2})
-        deadline, wait = time.monotonic() + seconds, 0.25  # a refusal is only seen between two waits
-        while True:
+        started = time.monotonic()
+
+        def attempt() -> set[str]:
+            # A refused login only shows between attempts, so the first is short. Each next is twice as long.
+            spent = time.monotonic() - started
             try:
-                return set(admin.list_topics(timeout=wait).topics)
+                return set(admin.list_topics(timeout=max(0.25, min(spent, seconds - spent))).topics)
             except KafkaException as error:
                 admin.poll(0)
-                causes = [failure(e) for e in errors if e.code() != KafkaError._ALL_BROKERS_DOWN]
-                if refusal := next((cause for cause in causes if cause.kind == "login"), None):
-                    raise refusal from error
-                if (wait := min(2 * wait, deadline - time.monotonic())) <= 0:
-                    raise causes[-1] if causes else failure(error.args[0]) from error
+                causes = [to_failure(each) for each in errors if each.code() != KafkaError._ALL_BROKERS_DOWN]
+                last = causes[-1] if causes else to_failure(error.args[0])
+                raise next((cause for cause in causes if cause.kind == "login"), last) from error
 
-    @translating()
-    def describe(self, topic: str) -> TopicFacts:
+        return retrying.copy(stop=stop_after_delay(seconds))(attempt)
+
+    @translate_errors()
+    def describe(self, topic: str) -> TopicDescription:
         found = self._admin.describe_topics(
             TopicCollection([topic]), include_authorized_operations=True, request_timeout=REQUEST_SECONDS
         )[topic].result()
         config = {}
         with suppress(KafkaException):
-            asked = [ConfigResource(ResourceType.TOPIC, topic)]
+            asked = [ConfigResource(ConfigResource.Type.TOPIC, topic)]
             (entries,) = self._admin.describe_configs(asked, request_timeout=REQUEST_SECONDS).values()
             config = {name: entry.value for name, entry in entries.result().items()}
-        return TopicFacts(len(found.partitions), _names(found.authorized_operations), config)
+        return TopicDescription(len(found.partitions), _names(found.authorized_operations), config)
 
-    @translating()
+    @translate_errors()
     def _group_operations(self, group: str) -> frozenset[str] | None:
         found = self._admin.describe_consumer_groups(
             [group], include_authorized_operations=True, request_timeout=REQUEST_SECONDS
         )
         return _names(found[group].result().authorized_operations)
 
-    def latest(self, topic: str, key: str, group: str) -> bytes | None:
-        """A failure is a KafkaException, as from `producer` and `consumer`."""
-        try:
-            return super().latest(topic, key, group)
-        except KafkaFailure as error:
-            denied = error.kind == "denied"
-            code = KafkaError.TOPIC_AUTHORIZATION_FAILED if denied else KafkaError._TRANSPORT
-            raise KafkaException(KafkaError(code, str(error))) from error
-
     @property
     def _admin(self) -> AdminClient:
-        """One for all threads: a client that another replaced would be destroyed under its requests."""
-        with self._admin_lock:  # from Python 3.12 on, cached_property takes none
+        """Shared by all threads. If one replaced another's client, that would be destroyed in mid-request."""
+        with self._admin_lock:  # cached_property has no lock from Python 3.12 on
             if self._shared_admin is None:
                 self._shared_admin = _build(AdminClient, self._settings)
             return self._shared_admin
 
-    @translating()
+    @translate_errors()
     def _create(self, topics: Mapping[str, NewTopicSettings]) -> dict[str, str | None]:
         admin = _build(AdminClient, self._settings)
         metadata = admin.list_topics(timeout=REQUEST_SECONDS)
@@ -194,35 +175,25 @@ class ConfluentCluster(Cluster):
         results = admin.create_topics(new, request_timeout=REQUEST_SECONDS)
         errors = {name: result.exception() for name, result in results.items()}
         return {
-            name: None if error is None else reason(error)
+            name: None if error is None else str(to_failure(error.args[0]))
             for name, error in errors.items()
             if error is None or error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS
         }
 
-    def translating(self) -> AbstractContextManager[None]:
-        return translating()
-
-    def _unready(self, topic: str) -> str | None:
-        try:
-            found = self.producer().list_topics(topic, timeout=REQUEST_SECONDS).topics[topic]
-            if found.error is not None:
-                return str(found.error.str())
-            # Metadata names a new partition's leader a moment before that broker takes records.
-            admin = _build(AdminClient, self._settings)
-            latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
-            ends = {TopicPartition(topic, partition): latest for partition in found.partitions}
-            for answer in admin.list_offsets(ends, request_timeout=REQUEST_SECONDS).values():
-                answer.result()
-        except KafkaException as error:
-            return reason(error)
-        return None
+    @translate_errors()
+    def _check_writable(self, topic: str) -> None:
+        found = self.producer().list_topics(topic, timeout=REQUEST_SECONDS).topics[topic]
+        if found.error is not None:
+            raise to_failure(found.error)
+        # Metadata names a new partition's leader a moment before that broker takes records, so ask it too.
+        admin = _build(AdminClient, self._settings)
+        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        ends = {TopicPartition(topic, partition): latest for partition in found.partitions}
+        for answer in admin.list_offsets(ends, request_timeout=REQUEST_SECONDS).values():
+            answer.result()
 
 
-def reason(error: BaseException) -> str:
-    return str(error.args[0].str()).rstrip(".")
-
-
-def _secured(security: Security) -> dict[str, Any]:
+def _security_options(security: Security) -> dict[str, Any]:
     settings: dict[str, Any] = {"security.protocol": security.protocol}
     if tls := security.tls:
         tls.context("kafka.tls")  # for its clearer errors
@@ -254,12 +225,12 @@ def _names(operations: Collection[Any] | None) -> frozenset[str] | None:
     return None if operations is None else frozenset(operation.name for operation in operations)
 
 
-def _build(client: Callable[[dict[str, Any]], _Client], settings: dict[str, Any]) -> _Client:
+def _build(kind: Callable[[dict[str, Any]], _Client], settings: dict[str, Any]) -> _Client:
     try:
-        return client(settings)
+        return kind(settings)
     except KafkaException as error:
-        if settings.get("sasl.mechanism") == "GSSAPI" and "No provider" in reason(error):
-            raise InputError(
-                "This build of confluent-kafka has no Kerberos. Set kafka.client to kafka-python."
-            ) from None
-        raise InputError(f"kafka.options: {reason(error)}.") from None
+        reason = error.args[0].str().rstrip(".")
+    # librdkafka gives every bad setting the same code, so only the text shows that Kerberos is missing.
+    if settings.get("sasl.mechanism") == "GSSAPI" and "No provider" in reason:
+        raise InputError("This build of confluent-kafka has no Kerberos. Set kafka.client to kafka-python.")
+    raise InputError(f"kafka.options: {reason}.")

@@ -1,4 +1,4 @@
-"""kafka-python's errors as Failures."""
+"""kafka-python's errors as KafkaFailure."""
 
 import re
 from collections.abc import Iterator
@@ -7,9 +7,9 @@ from ssl import SSLEOFError, SSLError, SSLSyscallError, SSLZeroReturnError
 
 from kafka import errors
 
-from layerwatch.connectors.kafka.client import KafkaFailure, Kind
+from layerwatch.connectors.kafka.client import ErrorKind, KafkaFailure
 
-_KINDS: dict[Kind, tuple[type[BaseException], ...]] = {
+_KINDS: dict[ErrorKind, tuple[type[BaseException], ...]] = {
     "transient": (SSLEOFError, SSLSyscallError, SSLZeroReturnError),  # a hang-up, as when a broker restarts
     "denied": (errors.AuthorizationError,),
     "no_topic": (errors.UnknownTopicOrPartitionError,),
@@ -27,15 +27,15 @@ _KINDS: dict[Kind, tuple[type[BaseException], ...]] = {
 }
 
 
-def failure(error: BaseException) -> KafkaFailure:
+def to_failure(error: BaseException) -> KafkaFailure:
     if isinstance(error, KafkaFailure):
         return error
     inner = error.__cause__ or next((arg for arg in error.args if isinstance(arg, BaseException)), None)
     if inner is None and isinstance(error, errors.KafkaConnectionError):
         inner = error.__context__  # of a failed handshake
-    if inner is not None and (cause := failure(inner)).kind != "transient":
+    if inner is not None and (cause := to_failure(inner)).kind != "transient":
         return cause
-    kind: Kind = next((each for each, types in _KINDS.items() if isinstance(error, types)), "transient")
+    kind: ErrorKind = next((each for each, types in _KINDS.items() if isinstance(error, types)), "transient")
     if isinstance(error, SSLError):
         return KafkaFailure("TLS failed: " + re.sub(r"^\[.*?\] | \(_ssl\.c:\d+\)", "", str(error)), kind)
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(error).__name__.removesuffix("Error")).lower()
@@ -44,8 +44,8 @@ def failure(error: BaseException) -> KafkaFailure:
 
 
 @contextmanager
-def translating() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     try:
         yield
     except errors.KafkaError as error:
-        raise failure(error) from error
+        raise to_failure(error) from error

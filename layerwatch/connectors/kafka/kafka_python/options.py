@@ -30,9 +30,9 @@ _FIXED = {
     "acks": "all",
     "enable_auto_commit": False,
     "isolation_level": "read_committed",
-    "auto_offset_reset": "none",  # a member does it, and notes what retention took
+    "auto_offset_reset": "none",  # the group consumer resets, so that it can count expired offsets
     "partition_assignment_strategy": (CooperativeStickyAssignor,),
-    # In a session, the end of an idle partition that was lost and gained again is never told.
+    # In a fetch session, an idle partition that is revoked and assigned again never reports its end.
     "enable_incremental_fetch_sessions": False,
     "max_block_ms": 1_000,
 }
@@ -61,11 +61,11 @@ class _Secret(str):
         return "'***'"
 
 
-def settings(options: Mapping[str, Any], max_record_bytes: int, security: Security) -> dict[str, Any]:
+def client_settings(options: Mapping[str, Any], max_record_bytes: int, security: Security) -> dict[str, Any]:
     """For all three kinds of client; each must be given only those that it knows."""
     size = {"max_request_size": max(10**6, max_record_bytes + OVERHEAD_BYTES)}
     found: dict[str, Any] = (
-        _DEFAULTS | size | _secured(security) | dict(map(_option, options.items())) | _FIXED
+        _DEFAULTS | size | _security_options(security) | dict(map(_option, options.items())) | _FIXED
     )
     if found["session_timeout_ms"] > found.get("max_poll_interval_ms", _KNOWN["max_poll_interval_ms"]):
         raise InputError("kafka.options: max.poll.interval.ms must be at least session.timeout.ms.")
@@ -96,7 +96,7 @@ def _option(option: tuple[str, Any]) -> tuple[str, Any]:
     return key, value
 
 
-def _secured(security: Security) -> dict[str, Any]:
+def _security_options(security: Security) -> dict[str, Any]:
     found: dict[str, Any] = {"security_protocol": security.protocol}
     if tls := security.tls:
         found |= {"ssl_context": tls.context("kafka.tls"), "ssl_check_hostname": tls.check_hostname}

@@ -1,4 +1,4 @@
-"""Repairs to kafka-python 3.0. Every use of its private names is here."""
+"""Works around faults that kafka-python 3.0.13 still has. Every use of its private names is here."""
 
 from typing import Any
 
@@ -9,49 +9,51 @@ from kafka.net.selector import NetworkSelector
 from kafka.protocol.admin import DescribeGroupsRequest
 
 from layerwatch.connectors.kafka.client import KafkaFailure
-from layerwatch.connectors.kafka.kafka_python.errors import failure
+from layerwatch.connectors.kafka.kafka_python.errors import to_failure
 
 
 class _Connections(KafkaConnectionManager):  # type: ignore[misc]
+    """Keeps the reason why each bootstrap connection failed, which the client only logs."""
+
     def __init__(self, net: Any, **settings: Any) -> None:
         super().__init__(net, **settings)
         # The client drops this setting, so a consumer would create the topic that it misses.
         self.cluster.config["allow_auto_create_topics"] = settings.get("allow_auto_create_topics", True)
         self.failures: dict[str, KafkaFailure] = {}  # by bootstrap server
-        self.is_starting = True
+        self.is_bootstrapping = True
 
     async def _connect(self, node: Any, conn: Any, **options: Any) -> None:
-        if self.is_starting:
-            conn.init_future.add_errback(self._note, node.node_id)
+        if self.is_bootstrapping:
+            conn.init_future.add_errback(self._on_failure, node.node_id)
         await super()._connect(node, conn, **options)
 
     async def _build_transport(self, node: Any, timeout_at: float | None = None) -> Any:
         transport = await super()._build_transport(node, timeout_at)
         receive = transport._sock_recv
 
-        def keeping_last_words() -> tuple[bytes, Exception | None]:
+        def receive_before_error() -> tuple[bytes, Exception | None]:
             # The client drops what it reads together with a hang-up, such as why a login was refused.
             # The next read meets the hang-up again.
             data, error = receive()
             return data, None if data else error
 
-        transport._sock_recv = keeping_last_words
+        transport._sock_recv = receive_before_error
         return transport
 
-    def _note(self, server: str, error: BaseException) -> None:
-        if not self.is_starting or self.closed or not self.cluster.is_bootstrap(server):
+    def _on_failure(self, server: str, error: BaseException) -> None:
+        if not self.is_bootstrapping or self.closed or not self.cluster.is_bootstrap(server):
             return
-        if server not in self._refusers():
-            self.failures[server] = failure(error)
-        if len(self._refusers()) == len(self.cluster.bootstrap_brokers()):
+        if server not in self._refusing_servers():
+            self.failures[server] = to_failure(error)
+        if len(self._refusing_servers()) == len(self.cluster.bootstrap_brokers()):
             self._net.call_soon(self.close)  # or it would try the same login until its time is up
 
-    def _refusers(self) -> set[str]:
+    def _refusing_servers(self) -> set[str]:
         return {server for server, cause in self.failures.items() if cause.kind == "login"}
 
 
 class Network:
-    """The `kafka_client` setting of one client. A constructor that cannot connect only says "timeout"."""
+    """Passed to a client as its `kafka_client` setting, to make it use `_Connections`."""
 
     def __init__(self) -> None:
         self._client: Any = None
@@ -64,7 +66,7 @@ class Network:
 
     def started(self) -> None:
         """From now on, a refused login is waited out."""
-        self._connections.is_starting = False
+        self._connections.is_bootstrapping = False
 
     def abandon(self) -> list[KafkaFailure]:
         """Ends the thread that a failed constructor leaves running. Returns why connections failed."""
@@ -83,14 +85,14 @@ class Admin(KafkaAdminClient):  # type: ignore[misc]
 
 
 def close_at_once(producer: Any) -> None:
-    """Gives up what is unsent. The client's own close only raises then, and its thread goes on sending."""
+    """Discards unsent records. With any left, the client's own close raises, and its thread sends on."""
     try:
         producer.close(timeout=0)
     except errors.KafkaError:
         producer._sender.force_close()
 
 
-class Joins:
+class JoinTracker:
     """Lets a consumer's join run to its end, however short the polls are.
 
     The client only finishes a join inside a poll. It throws away one that is answered between two polls,
