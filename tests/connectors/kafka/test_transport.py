@@ -220,7 +220,12 @@ def test_a_header_whose_name_is_not_text_neither_crashes_nor_stalls(topics, conn
     with closing(KafkaProducer(bootstrap_servers=topics.address)) as producer:
         producer.send(topics.input, b"a", headers=[(Raw(), b"value")]).get(60)
     if connect.client == "confluent-kafka":
-        assert [record.value for record in take(join(), 1)] == [b"a"]
+        transport = join()
+        assert [record.value for record in take(transport, 1)] == [b"a"]
+        topics.send([b"b"] * 200, partition=0)  # after which Python has optimized the code that reads them
+        with closing(KafkaProducer(bootstrap_servers=topics.address)) as producer:
+            producer.send(topics.input, b"c", partition=0, headers=[(Raw(), b"value")]).get(60)
+        assert take(transport, 201)[-1].value == b"c"
     else:
         with pytest.raises(ServiceError, match=f"{topics.input}.*corrupt"):
             take(join(), 1)

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from operator import methodcaller
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, Producer
@@ -41,6 +42,9 @@ _KINDS: dict[int, client.ErrorKind] = {
 # Under TLS 1.3 a broker refuses a client's certificate after the handshake. librdkafka then gives the
 # code of any failed read, and only OpenSSL's text tells the two apart.
 _REFUSED_CERTIFICATE = re.compile(r"alert (\w+ )?(certificate|unknown ca|access denied)")
+# For a header name that is not UTF-8, `Message.headers` both sets an error and returns a list. A plain
+# call stops checking for that once Python has optimized it, and the error then strikes at a later line.
+_headers = methodcaller("headers")
 
 
 def to_failure(error: KafkaError) -> KafkaFailure:
@@ -235,7 +239,7 @@ def _item(topic: str, message: Message | None) -> Record | FetchPosition | Kafka
     _, time = message.timestamp()
     timestamp = time if time >= 0 else None
     try:
-        headers: Any = tuple(message.headers() or ())
+        headers: Any = tuple(_headers(message) or ())
     except (SystemError, UnicodeDecodeError):  # a header's name is not UTF-8
         headers = ()
     return Record(topic, partition, offset, timestamp, message.value(), headers, message.key())

@@ -44,9 +44,8 @@ class KafkaPythonCluster(Cluster):
     def group_consumer(
         self, topic: str, group: str, listener: client.RebalanceListener
     ) -> client.GroupConsumer:
-        return PythonGroupConsumer(
-            partial(self._consumer, group), topic, listener, partial(self.topic_names, 2)
-        )
+        topic_names = partial(self.topic_names, 2)
+        return PythonGroupConsumer(partial(self._consumer, group), topic, listener, topic_names)
 
     def idempotent_producer(self, transactional_id: str | None = None) -> PythonProducer:
         own = {}
@@ -87,12 +86,11 @@ class KafkaPythonCluster(Cluster):
                 results = admin.create_topics(new, raise_errors=False)["topics"]
             except errors.IncompatibleBrokerVersion:  # there is no admin API to ask
                 return {}
+        codes = {result["name"]: result["error_code"] for result in results}
         return {
-            result["name"]: str(to_failure(errors.for_code(code)()))
-            if (code := result["error_code"])
-            else None
-            for result in results
-            if result["error_code"] != errors.TopicAlreadyExistsError.errno
+            name: str(to_failure(errors.for_code(code)())) if code else None
+            for name, code in codes.items()
+            if code != errors.TopicAlreadyExistsError.errno
         }
 
     @translate_errors()
