@@ -22,7 +22,7 @@ from layerwatch.demo.traffic import Traffic
 from layerwatch.demo.view import View
 from layerwatch.errors import ServiceError
 from layerwatch.monitor.config.section import host_and_port
-from layerwatch.monitor.config.settings import MetricsSettings, Review, Settings
+from layerwatch.monitor.config.settings import MetricsSettings, ReviewSettings, Settings
 from layerwatch.monitor.profile.profile import Profile
 from layerwatch.monitor.service import Service
 from layerwatch.monitor.watcher.loop import incident_log
@@ -111,7 +111,7 @@ def _settings(broker: str, folder: Path, store: Path | None) -> Settings:
             "window": {"seconds": 3, "grace_seconds": 1},
             "drift": {"repeat_horizon": 0},  # normal texts may be sent again
             "metrics": {"listen": _free(MetricsSettings().listen)},
-            "review": {"listen": _free(Review().listen), "store": store or folder / "review.db"},
+            "review": {"listen": _free(ReviewSettings().listen), "store": store or folder / "review.db"},
         }
     )
 

@@ -7,14 +7,14 @@ from layerwatch.connectors.kafka.cluster import Cluster
 from layerwatch.connectors.kafka.security import Login, Security
 from layerwatch.connectors.tls import Tls
 from layerwatch.errors import missing_extra
-from layerwatch.monitor.config.kafka import Kafka, Sasl, TlsSettings, Topics
+from layerwatch.monitor.config.kafka import KafkaSettings, SaslSettings, TlsSettings, TopicSettings
 from layerwatch.monitor.config.section import revealed
 
 # Small segments, because compaction never touches the one being written.
 _COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(16 * 2**20)}
 
 
-def cluster_for(kafka: Kafka) -> Cluster:
+def cluster_for(kafka: KafkaSettings) -> Cluster:
     """Checks the options and the TLS files, but does not connect. Only the chosen client is imported."""
     security = Security(_tls(kafka.tls), _login(kafka.sasl))
     arguments = kafka.bootstrap_servers, kafka.options, kafka.max_record_bytes, security
@@ -29,7 +29,7 @@ def cluster_for(kafka: Kafka) -> Cluster:
     return KafkaPythonCluster(*arguments)
 
 
-def output_topics(topics: Topics, role: str = "all") -> dict[str, NewTopicSettings]:
+def output_topics(topics: TopicSettings, role: str = "all") -> dict[str, NewTopicSettings]:
     """What a role needs beside the input, and how to create each."""
     wanted = {topics.scores: NewTopicSettings(partitions=1)}
     if role != "watcher":
@@ -46,7 +46,7 @@ def _tls(tls: TlsSettings) -> Tls | None:
     return Tls(tls.ca_file, tls.cert_file, tls.key_file, revealed(tls.key_password), tls.check_hostname)
 
 
-def _login(sasl: Sasl) -> Login | None:
+def _login(sasl: SaslSettings) -> Login | None:
     if sasl.mechanism is None:
         return None
     if sasl.mechanism == "OAUTHBEARER":

@@ -10,7 +10,7 @@ import yaml
 from confluent_kafka.admin import AdminClient, NewPartitions
 
 import layerwatch
-from layerwatch.connectors.kafka import follower as kafka_follower
+from layerwatch.connectors.kafka import follower
 from layerwatch.connectors.kafka.interface import Record
 from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.messages.decoding import Message
@@ -98,7 +98,7 @@ def test_it_skips_what_is_no_record_and_goes_on_where_it_stopped(topics, config,
 
 
 def test_new_partitions_and_a_recreated_topic_are_read_whole(topics, config, monkeypatch):
-    monkeypatch.setattr(kafka_follower, "_LOOK_SECONDS", 0.3)
+    monkeypatch.setattr(follower, "_LOOK_SECONDS", 0.3)
     admin, name = AdminClient({"bootstrap.servers": topics.address}), f"{topics.input}.review"
     topics.create(".review", partitions=1)
     publish(topics, record("a"), record("b", 1), timestamp=1000)

@@ -6,7 +6,7 @@ import pytest
 
 from layerwatch.connectors.kafka.interface import PollLimits
 from layerwatch.monitor.cluster import cluster_for
-from layerwatch.monitor.config.kafka import Kafka
+from layerwatch.monitor.config.kafka import KafkaSettings
 from tests.support.services import eventually
 
 CLIENTS = ["confluent-kafka", "kafka-python"]
@@ -16,7 +16,9 @@ BIG = PollLimits(max_messages=1000, max_bytes=10**6, max_wait=0.3)
 
 def cluster_of(client, connection, options=None, **keys):
     options = {name: str(value) for name, value in (options or {}).items()}
-    return cluster_for(Kafka(client=client, topics={"input": "in"}, options=options, **connection, **keys))
+    return cluster_for(
+        KafkaSettings(client=client, topics={"input": "in"}, options=options, **connection, **keys)
+    )
 
 
 def cases(usual, rest):

@@ -23,7 +23,7 @@ Topic = Annotated[str, AfterValidator(_topic)]
 Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "GSSAPI"]
 
 
-class Topics(Section):
+class TopicSettings(Section):
     """Each topic that is not set is named after the input topic."""
 
     input: Topic
@@ -71,7 +71,7 @@ class TlsSettings(Section):
         return bool(self.ca_file or self.cert_file) if self.enabled is None else self.enabled
 
 
-class Sasl(Section):
+class SaslSettings(Section):
     mechanism: Annotated[Mechanism | None, BeforeValidator(lambda name: str(name).upper())] = None
     username: str | None = None
     password: Secret = None
@@ -94,15 +94,15 @@ class Sasl(Section):
         return self
 
 
-class Kafka(Section):
+class KafkaSettings(Section):
     bootstrap_servers: str = Field("localhost:9092", min_length=1)
     client: Literal["confluent-kafka", "kafka-python"] = "confluent-kafka"
     group_id: str = Field("layerwatch", min_length=1)
     start: Literal["earliest", "latest"] = "earliest"
-    topics: Topics
+    topics: TopicSettings
     max_record_bytes: int = Field(900_000, ge=600_000, le=50_000_000)
     tls: TlsSettings = TlsSettings()
-    sasl: Sasl = Sasl()
+    sasl: SaslSettings = SaslSettings()
     options: dict[str, Annotated[str, BeforeValidator(_flag_as_text)]] = Field({}, repr=False)
 
     @property

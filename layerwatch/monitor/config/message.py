@@ -90,7 +90,7 @@ class MessageSettings(Section):
         return self
 
 
-class Redact(Section):
+class RedactSettings(Section):
     """What is taken out of every text that leaves a scorer."""
 
     emails: bool = False

@@ -6,8 +6,8 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from layerwatch.monitor.config.kafka import Kafka
-from layerwatch.monitor.config.message import MessageSettings, Redact
+from layerwatch.monitor.config.kafka import KafkaSettings
+from layerwatch.monitor.config.message import MessageSettings, RedactSettings
 from layerwatch.monitor.config.section import Address, Secret, Section
 
 ExtraSignal = Literal["confidence", "class_mix", "adwin"]
@@ -38,7 +38,7 @@ class DriftSettings(Section):
     max_segments: int = Field(20, ge=1, le=100)
 
 
-class Webhook(Section):
+class WebhookSettings(Section):
     url: Secret = None
     format: Literal["json", "slack"] = "json"
     token: Secret = None
@@ -55,7 +55,7 @@ def _token(token: SecretStr | None) -> SecretStr | None:
     return token
 
 
-class Review(Section):
+class ReviewSettings(Section):
     listen: Address = "127.0.0.1:8470"
     store: Path = Path("review.db")
     token: Annotated[Secret, AfterValidator(_token)] = None
@@ -70,7 +70,7 @@ class LogSettings(Section):
     level: Literal["debug", "info", "warning", "error"] = "info"
 
 
-class Grafana(Section):
+class GrafanaSettings(Section):
     url: str | None = Field(None, repr=False)
     token: Secret = None
     folder: str = Field("layerwatch", min_length=1)
@@ -89,15 +89,15 @@ class Settings(Section):
     members: tuple[str, ...] = ()
     device: str = "auto"
     delivery: Literal["at_least_once", "exactly_once"] = "at_least_once"
-    kafka: Kafka
+    kafka: KafkaSettings
     message: MessageSettings = MessageSettings()
-    redact: Redact = Redact()
+    redact: RedactSettings = RedactSettings()
     batch: BatchSettings = BatchSettings()
     cache: CacheSettings = CacheSettings()
     window: WindowSettings = WindowSettings()
     drift: DriftSettings = DriftSettings()
-    webhook: Webhook = Webhook()
+    webhook: WebhookSettings = WebhookSettings()
     metrics: MetricsSettings = MetricsSettings()
-    review: Review = Review()
+    review: ReviewSettings = ReviewSettings()
     log: LogSettings = LogSettings()
-    grafana: Grafana = Grafana()
+    grafana: GrafanaSettings = GrafanaSettings()

@@ -5,14 +5,14 @@ from contextlib import closing
 from layerwatch.connectors.kafka.client import KafkaFailure
 from layerwatch.connectors.kafka.cluster import Cluster
 from layerwatch.connectors.kafka.transport import transactional_id
-from layerwatch.monitor.config.kafka import Kafka
+from layerwatch.monitor.config.kafka import KafkaSettings
 from layerwatch.monitor.doctor.finding import Finding, misconfigured, ok, unavailable, warning
 from layerwatch.text import counted
 
 BROKER_SECONDS = 5.0
 
 
-def check_broker(cluster: Cluster, kafka: Kafka) -> Finding:
+def check_broker(cluster: Cluster, kafka: KafkaSettings) -> Finding:
     try:
         topics = counted(len(cluster.topic_names(BROKER_SECONDS)), "topic")
     except KafkaFailure as failure:

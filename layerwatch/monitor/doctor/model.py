@@ -50,8 +50,9 @@ def _check_precision(profile: Profile) -> Finding:
 
 
 def _check_verdicts(profile: Profile, messages: list[Message], redactor: Redactor) -> Finding:
-    judge = FailingTexts(lambda texts: (list(stream_verdicts(profile, texts)), 0), profile.probe, redactor)
-    scored, verdicts, rejects, _ = judge(messages, [])
+    scored, verdicts, rejects, _ = FailingTexts(profile.probe, redactor).judge(
+        lambda texts: (list(stream_verdicts(profile, texts)), 0), messages, []
+    )
     flagged = [message for message, verdict in zip(scored, verdicts, strict=True) if verdict.flagged]
     tally = f"{len(flagged)} of {counted(len(verdicts), 'text')} would be flagged."
     problems = []

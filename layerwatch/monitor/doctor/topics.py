@@ -7,7 +7,7 @@ from layerwatch.connectors.kafka.client import OVERHEAD_BYTES, KafkaFailure, Top
 from layerwatch.connectors.kafka.cluster import Cluster
 from layerwatch.errors import ServiceError
 from layerwatch.monitor.cluster import output_topics
-from layerwatch.monitor.config.kafka import Kafka
+from layerwatch.monitor.config.kafka import KafkaSettings
 from layerwatch.monitor.doctor.finding import Finding, combine, misconfigured, warning
 from layerwatch.text import counted
 
@@ -21,7 +21,7 @@ def needed_operations(role: str) -> dict[str, set[str]]:
     return {"scorer": _SCORER, "watcher": _WATCHER, "all": both}[role]
 
 
-def check_topic(cluster: Cluster, kafka: Kafka, key: str, needed: set[str], create: bool) -> Finding:
+def check_topic(cluster: Cluster, kafka: KafkaSettings, key: str, needed: set[str], create: bool) -> Finding:
     name: str = getattr(kafka.topics, key)
     try:
         topic, verb = cluster.describe(name), "has"
@@ -55,7 +55,7 @@ def _missing_input(cluster: Cluster, name: str) -> Finding:
     return misconfigured(f"{name} does not exist{guess}. {advice}")
 
 
-def _create(cluster: Cluster, kafka: Kafka, name: str) -> Finding | None:
+def _create(cluster: Cluster, kafka: KafkaSettings, name: str) -> Finding | None:
     wanted = output_topics(kafka.topics)[name]
     try:
         cluster.ensure_topics({name: wanted})

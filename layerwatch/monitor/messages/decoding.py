@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jmespath
 
 from layerwatch.connectors.kafka.interface import Record
-from layerwatch.monitor.config.message import MessageSettings, Redact
+from layerwatch.monitor.config.message import MessageSettings, RedactSettings
 from layerwatch.monitor.messages.json_values import (
     FRAME,
     FRAME_BYTES,
@@ -58,14 +58,14 @@ class Reject(NamedTuple):
 class Decoder:
     """Turns records into messages and rejects. It redacts reasons only, since the model needs the texts."""
 
-    def __init__(self, settings: MessageSettings, redact: Redact | None = None) -> None:
+    def __init__(self, settings: MessageSettings, redact: RedactSettings | None = None) -> None:
         self._settings = settings
         self._read = _READERS[settings.format]
         self._text = jmespath.compile(settings.text)
         self._pair = jmespath.compile(settings.text_pair)
         self._segment = jmespath.compile(settings.segment) if settings.segment else None
         self._schemas = Schemas(settings.registry) if settings.registry.url else None
-        self._redactor = Redactor(redact or Redact())
+        self._redactor = Redactor(redact or RedactSettings())
 
     def __call__(self, records: Sequence[Record]) -> tuple[list[Message], list[Reject]]:
         """Tombstones give neither. A list with bad items gives its good ones, and one reject.

@@ -9,7 +9,7 @@ from urllib.parse import unquote_plus
 
 import regex
 
-from layerwatch.monitor.config.message import Redact
+from layerwatch.monitor.config.message import RedactSettings
 from layerwatch.monitor.messages import personal_data
 from layerwatch.monitor.messages.personal_data import Span
 
@@ -35,11 +35,11 @@ class _Found(NamedTuple):
 class Redactor:
     """Replaces personal data by its kind. It is falsy, and changes nothing, if no kind is chosen.
 
-    >>> Redactor(Redact(emails=True))("Write to ann@example.org.")
+    >>> Redactor(RedactSettings(emails=True))("Write to ann@example.org.")
     'Write to [email].'
     """
 
-    def __init__(self, settings: Redact) -> None:
+    def __init__(self, settings: RedactSettings) -> None:
         built_in = (
             (settings.emails, "email", personal_data.emails),
             (settings.cards, "card", personal_data.cards),

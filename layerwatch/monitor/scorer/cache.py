@@ -11,18 +11,19 @@ from layerwatch.text import Text
 class VerdictCache:
     """The verdicts of the `size` texts most recently met, under one profile. A size of 0 turns it off."""
 
-    def __init__(self, judge: Callable[[list[Text]], list[Verdict]], size: int) -> None:
-        self._judge = judge
+    def __init__(self, size: int) -> None:
         self._size = size
         self._verdicts: OrderedDict[bytes, Verdict] = OrderedDict()
 
-    def __call__(self, texts: Sequence[Text]) -> tuple[list[Verdict], int]:
-        """A verdict for each text, and how many of them needed no judging. Repeats share one object."""
+    def verdicts(
+        self, texts: Sequence[Text], judge: Callable[[list[Text]], list[Verdict]]
+    ) -> tuple[list[Verdict], int]:
+        """A verdict for each text, and how many were known. Only new texts go to `judge`, each once."""
         if not self._size:
-            return self._judge(list(texts)), 0
+            return judge(list(texts)), 0
         known, keys = self._verdicts, list(map(_key, texts))
         new = {key: text for key, text in zip(keys, texts, strict=True) if key not in known}
-        known.update(zip(new, self._judge(list(new.values())), strict=True))
+        known.update(zip(new, judge(list(new.values())), strict=True))
         verdicts = [known[key] for key in keys]
         for key in keys:
             known.move_to_end(key)

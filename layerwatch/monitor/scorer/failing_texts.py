@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from layerwatch.connectors.kafka.interface import Record
 from layerwatch.errors import ServiceError
@@ -15,8 +15,13 @@ log = logging.getLogger(__name__)
 
 _ERROR_CHARS = 300
 
+RunModel: TypeAlias = Callable[[Sequence[Text]], tuple[list[Verdict], int]]
+"""Gives a verdict for each text, and how many of them came from a cache."""
+
 
 class Judged(NamedTuple):
+    """What became of a batch."""
+
     messages: list[Message]  # those with a verdict
     verdicts: list[Verdict]
     rejects: list[Reject]  # one a record
@@ -24,32 +29,30 @@ class Judged(NamedTuple):
 
 
 class FailingTexts:
-    """`judge` gives verdicts and how many were cached. `probe` runs the model on a text that it can take."""
+    """Halves a batch that fails until it has the cause. `probe` runs the model on a text that it can take."""
 
-    def __init__(
-        self,
-        judge: Callable[[Sequence[Text]], tuple[list[Verdict], int]],
-        probe: Callable[[], object],
-        redactor: Redactor,
-    ) -> None:
-        self._judge, self._probe, self._redactor = judge, probe, redactor
+    def __init__(self, probe: Callable[[], object], redactor: Redactor) -> None:
+        self._probe, self._redactor = probe, redactor
 
-    def __call__(self, messages: list[Message], rejects: Sequence[Reject]) -> Judged:
-        """Raises ServiceError if the model fails whatever the text."""
+    def judge(self, run_model: RunModel, messages: list[Message], rejects: Sequence[Reject]) -> Judged:
+        """Adds the messages on which `run_model` raises to the rejects. Raises ServiceError if all would."""
         kept: list[Message] = []
         verdicts: list[Verdict] = []
         failed: dict[Record, tuple[list[int], str]] = {}
         cached, groups = 0, [messages]
         while groups:
             group = groups.pop()
-            outcome = self._attempt(group)
+            outcome = self._attempt(run_model, group)
             if isinstance(outcome, str) and len(group) == 1:
                 self._check_model()
-                outcome = self._attempt(group)  # the fault may have passed, as when memory was short
+                outcome = self._attempt(
+                    run_model, group
+                )  # the fault may have passed, as when memory was short
             if not isinstance(outcome, str):
+                more, hits = outcome
                 kept += group
-                verdicts += outcome[0]
-                cached += outcome[1]
+                verdicts += more
+                cached += hits
             elif len(group) > 1:
                 groups += [group[len(group) // 2 :], group[: len(group) // 2]]
             else:
@@ -57,13 +60,14 @@ class FailingTexts:
                 items += [] if group[0].item is None else [group[0].item]
         return Judged(kept, verdicts, _merged(rejects, failed), cached)
 
-    def _attempt(self, group: list[Message]) -> tuple[list[Verdict], int] | str:
+    def _attempt(self, run_model: RunModel, group: list[Message]) -> tuple[list[Verdict], int] | str:
+        """Returns its result, or a description of its error."""
         try:
-            return self._judge([message.text for message in group])
+            return run_model([message.text for message in group])
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # a panic in the Rust tokenizer is no Exception
-            return self._words(error)
+            return self._describe(error)
 
     def _check_model(self) -> None:
         try:
@@ -72,11 +76,11 @@ class FailingTexts:
             raise
         except BaseException as error:
             raise ServiceError(
-                f"The model fails even on a reference text ({self._words(error)}). "
+                f"The model fails even on a reference text ({self._describe(error)}). "
                 "The batch was not committed."
             ) from None
 
-    def _words(self, error: BaseException) -> str:
+    def _describe(self, error: BaseException) -> str:
         """An error may quote the text."""
         said = self._redactor.head(clean(str(error)).strip().partition("\n")[0], _ERROR_CHARS)
         return f"{type(error).__name__}: {said}".rstrip(": .")

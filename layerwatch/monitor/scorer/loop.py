@@ -3,6 +3,7 @@
 import gc
 import logging
 import time
+from functools import partial
 from threading import Event
 
 from layerwatch.connectors.kafka.interface import PollLimits, Record, TransactionAborted, Transport
@@ -80,14 +81,15 @@ class Scorer:
         waited = time.perf_counter() - started
         self.idleness.working()
         messages, rejects = self._decode(records, stop)
-        judged = self._judge_messages(messages, rejects)
+        run_model = partial(self._cache.verdicts, judge=self._encode_and_judge)
+        judged = self._failing_texts.judge(run_model, messages, rejects)
         with self._metrics.stage("settle"):
             self._transport.settle(records, self._writer.outputs(records, judged, self._partitions(), now()))
         self._metrics.count(records, judged, waited)
         self.totals.add(judged)
         self._health.report("messages", self.totals.only_dead_letters)
 
-    def _run_model(self, texts: list[Text]) -> list[Verdict]:
+    def _encode_and_judge(self, texts: list[Text]) -> list[Verdict]:
         """A chunk at a time, since records that hold lists can bring far more texts than records."""
         stage, encoder, verdicts = self._metrics.stage, self._profile.encoder, []
         if self._expects_pairs and any(isinstance(text, str) for text in texts):
@@ -131,8 +133,8 @@ class Scorer:
 
     def _use(self, profile: Profile) -> None:
         settings, self._profile = self._settings, profile
-        cache = VerdictCache(self._run_model, settings.cache.max_texts)
-        self._judge_messages = FailingTexts(cache, profile.probe, Redactor(settings.redact))
+        self._cache = VerdictCache(settings.cache.max_texts)
+        self._failing_texts = FailingTexts(profile.probe, Redactor(settings.redact))
         baseline = Baseline.of(profile.calibration, profile.encoder.labels)
         self._writer = RecordWriter(settings, profile.id, baseline)
         self._expects_pairs = profile.fit.expects_pairs

@@ -5,8 +5,8 @@ import logging
 from layerwatch.connectors.grafana import Grafana
 from layerwatch.connectors.webhook import Webhook, slack_message
 from layerwatch.errors import InputError
-from layerwatch.monitor.config import settings as config
 from layerwatch.monitor.config.section import revealed
+from layerwatch.monitor.config.settings import GrafanaSettings, Settings, WebhookSettings
 from layerwatch.monitor.records.incident import IncidentRecord
 from layerwatch.monitor.records.incident_text import details, headline
 from layerwatch.monitor.watcher.outbox import Receiver
@@ -15,12 +15,12 @@ from layerwatch.times import parse_time
 log = logging.getLogger(__name__)
 
 
-def receivers(settings: config.Settings) -> dict[str, Receiver]:
+def receivers(settings: Settings) -> dict[str, Receiver]:
     found = {"webhook": _webhook(settings.webhook), "grafana": _grafana(settings.grafana)}
     return {name: receiver for name, receiver in found.items() if receiver is not None}
 
 
-def _webhook(settings: config.Webhook) -> Receiver | None:
+def _webhook(settings: WebhookSettings) -> Receiver | None:
     if not settings.url:
         return None
     webhook = Webhook(settings.url.get_secret_value(), revealed(settings.token), settings.timeout_seconds)
@@ -35,7 +35,7 @@ def _webhook(settings: config.Webhook) -> Receiver | None:
     return send
 
 
-def _grafana(settings: config.Grafana) -> Receiver | None:
+def _grafana(settings: GrafanaSettings) -> Receiver | None:
     if not (settings.url and settings.annotations):
         return None
     token = revealed(settings.token)

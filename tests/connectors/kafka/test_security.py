@@ -98,7 +98,7 @@ def test_the_doctor_names_a_wrong_password_without_showing_it(kafka, topics, com
 
 
 def with_the_least_rights(kafka, topics):
-    """A new user with the rights that docs/security.md lists, and the topics made for it."""
+    """A new user with the rights that docs/deploy.md lists, and the topics made for it."""
     user, name = kafka.new_user(), topics.input
     for suffix in (".review", ".dead", ".scores", ".windows", ".alerts"):
         topics.create(suffix, partitions=1)

@@ -3,7 +3,7 @@ import yaml
 from pydantic import BaseModel
 
 from layerwatch import InputError
-from layerwatch.monitor.config.kafka import Topics
+from layerwatch.monitor.config.kafka import TopicSettings
 from layerwatch.monitor.config.loading import load_settings
 from layerwatch.monitor.config.settings import Settings
 from tests.support.paths import ROOT
@@ -21,7 +21,9 @@ def test_the_example_shows_every_key_at_its_default(tmp_path):
     def check(model, shown):
         assert shown.keys() == model.model_fields.keys()
         for key, field in model.model_fields.items():
-            if field.annotation is not Topics and BaseModel in getattr(field.annotation, "__mro__", ()):
+            if field.annotation is not TopicSettings and BaseModel in getattr(
+                field.annotation, "__mro__", ()
+            ):
                 check(field.annotation, shown[key])
 
     check(Settings, yaml.safe_load(EXAMPLE.read_text()))

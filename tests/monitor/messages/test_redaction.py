@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from layerwatch.monitor.config.message import Redact
+from layerwatch.monitor.config.message import RedactSettings
 from layerwatch.monitor.messages import redaction
 from layerwatch.monitor.messages.redaction import Redactor
 from tests.support.paths import ROOT
 
-REDACT = Redactor(Redact(emails=True, phones=True, cards=True, patterns={"order": r"ORD-\d+"}))
+REDACT = Redactor(RedactSettings(emails=True, phones=True, cards=True, patterns={"order": r"ORD-\d+"}))
 PRIVATE = {
     "email": [
         *("ann@example.org", "Ann.O'Neil+shop@mail.example.co.uk", "josé@correo.example", "7@x-y.example"),
@@ -61,9 +61,9 @@ def test_dates_amounts_and_the_like_stay(text):
 
 def test_only_what_is_chosen_is_redacted():
     text = "ann@example.org, 555-0132, 4111111111111111"
-    assert Redactor(Redact(phones=True))(text) == "ann@example.org, [phone], 4111111111111111"
-    assert Redactor(Redact(patterns=["x*", "ann"]))("an ann") == "an [redacted-2]"
-    assert Redactor(Redact())(text) == text
+    assert Redactor(RedactSettings(phones=True))(text) == "ann@example.org, [phone], 4111111111111111"
+    assert Redactor(RedactSettings(patterns=["x*", "ann"]))("an ann") == "an [redacted-2]"
+    assert Redactor(RedactSettings())(text) == text
 
 
 def test_values_that_touch_or_overlap_leave_nothing():
@@ -109,7 +109,7 @@ def test_a_long_run_of_near_misses_is_got_through(unit):
 
 def test_a_pattern_that_backtracks_without_end_withholds_the_text(monkeypatch, caplog):
     monkeypatch.setattr(redaction, "PATTERN_SECONDS", 0.05)
-    redact = Redactor(Redact(patterns={"slow": "(a|aa)+$"}))
+    redact = Redactor(RedactSettings(patterns={"slow": "(a|aa)+$"}))
     assert [redact("secret " + "a" * 100 + "!") for _ in range(2)] == ["[slow]"] * 2
     assert caplog.text.count("redact.patterns.slow is too slow") == 1
     assert "secret" not in caplog.text
@@ -117,11 +117,13 @@ def test_a_pattern_that_backtracks_without_end_withholds_the_text(monkeypatch, c
 
 def test_a_broken_pattern_is_refused():
     with pytest.raises(ValidationError, match="is not a regular expression"):
-        Redact(patterns={"order": "ORD-("})
+        RedactSettings(patterns={"order": "ORD-("})
 
 
 def test_the_examples_in_the_docs_hold():
     page = (ROOT / "docs" / "messages.md").read_text(encoding="utf-8").partition("## Redaction")[2]
-    redact = Redactor(Redact(**yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])["redact"]))
+    redact = Redactor(
+        RedactSettings(**yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])["redact"])
+    )
     texts, results = zip(*re.findall(r"^\| `([^`]*)` \| `([^`]*)` \|$", page, re.MULTILINE), strict=True)
     assert tuple(map(redact, texts)) == results

@@ -16,9 +16,9 @@ def test_it_judges_exactly_the_texts_that_are_not_among_the_latest(batches, size
         asked[:] = texts
         return list(map(repr, texts))
 
-    cache = VerdictCache(judge, size)
+    cache = VerdictCache(size)
     for texts in batches:
-        verdicts, spared = cache(texts)
+        verdicts, spared = cache.verdicts(texts, judge)
         assert (verdicts, spared) == (list(map(repr, texts)), len(texts) - len(asked))
         assert asked == ([text for text in dict.fromkeys(texts) if text not in latest] if size else texts)
         latest = list(dict.fromkeys([*reversed(texts), *latest]))[:size]

@@ -1,6 +1,7 @@
 """A text on which the model raises."""
 
 import json
+from functools import partial
 from threading import Event
 
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 import layerwatch
 from layerwatch.connectors.kafka.interface import Record
 from layerwatch.errors import ServiceError
-from layerwatch.monitor.config.message import Redact
+from layerwatch.monitor.config.message import RedactSettings
 from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.messages.decoding import Message
 from layerwatch.monitor.messages.redaction import Redactor
@@ -29,7 +30,7 @@ def messages(texts):
 
 
 def isolation(judge, probe=lambda: None):
-    return FailingTexts(judge, probe, Redactor(Redact(emails=True)))
+    return partial(FailingTexts(probe, Redactor(RedactSettings(emails=True))).judge, judge)
 
 
 def upper_unless_bad(texts):

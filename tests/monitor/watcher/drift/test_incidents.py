@@ -6,7 +6,7 @@ from dataclasses import replace
 import orjson
 import pytest
 
-from layerwatch.monitor.config.kafka import Kafka
+from layerwatch.monitor.config.kafka import KafkaSettings
 from layerwatch.monitor.records.scores import NewerSchema, parse_scorer_record
 from layerwatch.monitor.watcher.drift.tracker import MAX_OPEN
 from layerwatch.monitor.watcher.outbox import MAX_PENDING, PendingRecord
@@ -306,7 +306,7 @@ def test_the_checkpoint_fits_a_record_with_everything_full(traffic):
         PendingRecord(stream.ledger.drift.updates()[n % 2], ["webhook"]) for n in range(MAX_PENDING)
     ]
     assert 1 < len(state.drift.incidents) <= MAX_OPEN
-    assert len(stream.ledger.checkpoint()) < Kafka.model_fields["max_record_bytes"].default
+    assert len(stream.ledger.checkpoint()) < KafkaSettings.model_fields["max_record_bytes"].default
 
 
 def test_a_format_2_checkpoint_goes_on_where_it_was(traffic):
