@@ -9,7 +9,7 @@ from layerwatch.cli.grafana import DASHBOARDS
 from layerwatch.connectors.files import Row
 from layerwatch.detectors.layerwise.pairings import AGGREGATIONS, PAIRINGS, SCORES
 from layerwatch.detectors.registry import DETECTORS
-from layerwatch.monitor.config.settings import Settings
+from layerwatch.monitor.config.settings import ReviewSettings, Settings
 from layerwatch.monitor.messages.undecodable import CAUSES
 from layerwatch.monitor.metrics import Metrics
 from layerwatch.monitor.scorer.metrics import ScorerMetrics
@@ -43,7 +43,7 @@ def test_the_tables_list_exactly_what_the_code_has():
     window.add([{"flagged": True, "prediction": "a", "confidence": 0.9, "layers": [1.0]}], baseline())
     record, metrics = window.next_record("m", closed=True), Metrics("m")
     ScorerMetrics(metrics, "id", "fusion", 0.05)
-    WatcherMetrics(metrics).window = record
+    WatcherMetrics(metrics, ReviewSettings()).window = record
     names = {
         family.name.removeprefix("layerwatch_") + ("_total" if family.type == "counter" else "")
         for family in metrics.registry.collect()

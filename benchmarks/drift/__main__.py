@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.common import print_table
 from benchmarks.drift import measures, pools
 from benchmarks.drift.speed import speed
-from layerwatch.monitor.config.settings import DriftSettings
+from layerwatch.monitor.config.drift import DriftSettings
 
 MEASURES = ("delays", "groups", "layers", "accuracy", "false_incidents", "speed")
 

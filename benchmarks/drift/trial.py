@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.drift.pools import Pool
 from layerwatch.detectors.accuracy import AccuracyCurve
 from layerwatch.detectors.conformal import Conformal
-from layerwatch.monitor.config.settings import DriftSettings
+from layerwatch.monitor.config.drift import DriftSettings
 from layerwatch.monitor.profile.calibration import Calibration
 from layerwatch.monitor.records.baseline import Baseline
 from layerwatch.monitor.watcher.drift.tracker import Drift, DriftState

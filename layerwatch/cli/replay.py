@@ -92,7 +92,7 @@ def replay(
             messages = _counted(traffic, progress("Replaying", traffic.count))
             for record in replay_messages(profile, messages, settings):
                 sys.stdout.buffer.write(orjson.dumps(record) + b"\n")
-                counts["window" if record["type"] == "window" else record.get("state", "update")] += 1
+                counts[record["state"] if record["type"] == "incident" else record["type"]] += 1
                 if plot is not None:
                     timeline.add(record)
     sys.stdout.flush()

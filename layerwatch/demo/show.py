@@ -25,7 +25,7 @@ from layerwatch.monitor.config.section import host_and_port
 from layerwatch.monitor.config.settings import MetricsSettings, ReviewSettings, Settings
 from layerwatch.monitor.profile.profile import Profile
 from layerwatch.monitor.service import Service
-from layerwatch.monitor.watcher.loop import incident_log
+from layerwatch.monitor.watcher.alert_log import incident_log
 from layerwatch.review.console import serve_console
 from layerwatch.text import Text, parts
 

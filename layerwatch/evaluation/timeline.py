@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from layerwatch.evaluation.charts import COLOURS, KNOWN, STYLE
-from layerwatch.monitor.records.incident import IncidentRecord
+from layerwatch.monitor.records.alerts import Alert
 from layerwatch.monitor.records.window import WindowRecord
 
 FORMATS = (".png", ".svg", ".pdf")
@@ -25,14 +25,14 @@ class Timeline:
         self._incidents: dict[str, dict[str, Any]] = {}
         self._scored = 0
 
-    def add(self, record: WindowRecord | IncidentRecord) -> None:
+    def add(self, record: WindowRecord | Alert) -> None:
         if record["type"] == "window":
             start = self._place(record["start"], self._scored)
             self._scored += record["scored"]
             end = self._place(record["end"], self._scored)
             low, high = record["ood_rate_interval"]
             self._windows.append((start, end, record["ood_rate"], low, high))
-        else:
+        elif record["type"] == "incident" or record["type"] == "incident_update":
             opened = self._place(record["time"], record["position"])
             self._incidents.setdefault(record["id"], {"opened": opened}).update(
                 onset=self._place(record["onset"], record["onset_position"]),

@@ -2,15 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, SecretStr
 
+from layerwatch.monitor.config.drift import DriftSettings
 from layerwatch.monitor.config.kafka import KafkaSettings
 from layerwatch.monitor.config.message import MessageSettings, RedactSettings
 from layerwatch.monitor.config.section import Address, Secret, Section
-
-ExtraSignal = Literal["confidence", "class_mix", "adwin"]
 
 
 class BatchSettings(Section):
@@ -30,19 +29,12 @@ class WindowSettings(Section):
     stall_seconds: float = Field(120, ge=10)
 
 
-class DriftSettings(Section):
-    messages_per_false_incident: float = Field(1_000_000, ge=1_000, le=1e15)
-    min_ood_share: float = Field(0.003, ge=0, le=0.5)
-    extra_signals: frozenset[ExtraSignal] = frozenset(get_args(ExtraSignal))
-    repeat_horizon: int = Field(2_000, ge=0, le=10_000)
-    max_segments: int = Field(20, ge=1, le=100)
-
-
 class WebhookSettings(Section):
     url: Secret = None
     format: Literal["json", "slack"] = "json"
     token: Secret = None
     timeout_seconds: float = Field(10, gt=0, le=300)
+    notices: bool = False
 
 
 class MetricsSettings(Section):
@@ -57,12 +49,17 @@ def _token(token: SecretStr | None) -> SecretStr | None:
 
 class ReviewSettings(Section):
     listen: Address = "127.0.0.1:8470"
+    url: str | None = Field(None, pattern=r"^https?://[^\s/@#?]+(/[^\s#?]*)?$")
     store: Path = Path("review.db")
     token: Annotated[Secret, AfterValidator(_token)] = None
     retention_days: float = Field(30, gt=0, le=36_500)
     decided_retention_days: float = Field(365, gt=0, le=36_500)
     max_per_hour: int | None = Field(None, ge=1, le=100_000)
     sample_rate: float = Field(0, ge=0, le=1)
+
+    def link(self, kind: Literal["incident", "surge"], id: str) -> str:
+        """Where the console shows one of them."""
+        return f"{(self.url or f'http://{self.listen}').rstrip('/')}/#{kind}={id}"
 
 
 class LogSettings(Section):

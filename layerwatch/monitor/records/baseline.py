@@ -51,6 +51,11 @@ class Baseline:
     everything: Norm
     segments: dict[str, Norm]
     classes: dict[str, int]  # rows predicted as each; empty unless the model picks among classes
+    flag_rate: float | None = None  # the share of usual traffic that is flagged; None if it is all in scope
+
+    @property
+    def usual_flag_rate(self) -> float:
+        return self.false_flag_rate if self.flag_rate is None else self.flag_rate
 
     def __post_init__(self) -> None:
         counts = [*self.classes.values(), self.everything.scores.rows - sum(self.classes.values())]

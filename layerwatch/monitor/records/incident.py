@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from layerwatch.monitor.records.fields import Count
 
-Signal: TypeAlias = Literal["ood", "confidence", "class_mix", "adwin"]
+Signal: TypeAlias = Literal["ood", "confidence", "class_mix", "adwin", "surge"]
 
 # `class` is a keyword, so these two cannot use the class syntax.
 ClassShare = TypedDict("ClassShare", {"class": str, "share": float})
@@ -32,6 +32,8 @@ class IncidentRecord(TypedDict):
     schema: Literal[1]
     type: Literal["incident", "incident_update"]
     state: NotRequired[Literal["opened", "resolved"]]  # an update has none
+    reason: NotRequired[Literal["recovered", "accepted", "new_profile"]]  # on resolving
+    acknowledged: NotRequired[bool]
     id: str
     idempotency_key: str
     monitor: str

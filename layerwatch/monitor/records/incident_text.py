@@ -8,6 +8,7 @@ _SIGNALS = {
     "confidence": "lower confidence",
     "class_mix": "another class mix",
     "adwin": "a rising score",
+    "surge": "many messages on one topic",
 }
 _MOVED = {
     "early": "Early layers moved, which suggests another style, language or domain.",

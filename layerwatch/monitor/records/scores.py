@@ -8,6 +8,7 @@ from msgspec.json import Decoder
 
 from layerwatch.monitor.profile.verdict import SCHEMA
 from layerwatch.monitor.records.baseline import Baseline
+from layerwatch.monitor.records.command import CommandRecord
 from layerwatch.monitor.records.fields import Count, Embedding, Millis, Share
 
 Partition = Annotated[int, Meta(ge=0, le=100_000)]
@@ -71,15 +72,18 @@ class NewerSchema(Exception):
 
 
 _SCORES, _PROGRESS, _ANY_SCHEMA = Decoder(ScoresRecord), Decoder(ProgressRecord), Decoder(_AnySchema)
+_COMMAND = Decoder(CommandRecord)
 _MALFORMED = (ValueError, RecursionError)
 
 
-def parse_scorer_record(value: bytes) -> ScoresRecord | ProgressRecord | None:
-    """Returns None for a value that no scorer wrote. May raise NewerSchema."""
+def parse_scorer_record(value: bytes) -> ScoresRecord | ProgressRecord | CommandRecord | None:
+    """Returns None for a value that is not ours. May raise NewerSchema."""
     with suppress(*_MALFORMED):
         return _SCORES.decode(value)
     with suppress(*_MALFORMED):
         if _ANY_SCHEMA.decode(value)["schema"] != SCHEMA:
             raise NewerSchema
         return _PROGRESS.decode(value)
+    with suppress(*_MALFORMED):
+        return _COMMAND.decode(value)
     return None

@@ -3,30 +3,34 @@
 import gzip
 import logging
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 
-from layerwatch.monitor.config.settings import DriftSettings, WindowSettings
-from layerwatch.monitor.records.incident import IncidentRecord
+from layerwatch.monitor.config.drift import DriftSettings
+from layerwatch.monitor.config.settings import WindowSettings
+from layerwatch.monitor.records.alerts import Alert
+from layerwatch.monitor.records.command import CommandRecord
 from layerwatch.monitor.records.scores import ProgressRecord, ScoredMessage, ScoresRecord
 from layerwatch.monitor.records.window import WindowRecord
 from layerwatch.monitor.watcher.drift.repeats import Repeats
 from layerwatch.monitor.watcher.drift.tracker import Drift, DriftState
 from layerwatch.monitor.watcher.event_time import EventClock
 from layerwatch.monitor.watcher.outbox import PendingRecord
+from layerwatch.monitor.watcher.pages import Pages
 from layerwatch.monitor.watcher.ranges import Ranges
 from layerwatch.monitor.watcher.windows import Windows
 
 log = logging.getLogger(__name__)
 
 # The checkpoint is these dataclasses' fields, so renaming one makes a new format.
-FORMAT = 2
-_READABLE = (1, 2)  # format 2 only added fields, and each has a default
+FORMAT = 3
+_READABLE = (1, 2, 3)  # each only added fields, which have defaults
 
 if TYPE_CHECKING:
-    Notice: TypeAlias = WindowRecord | IncidentRecord
+    Notice: TypeAlias = WindowRecord | Alert
 else:  # msgspec cannot decode a union of two TypedDicts
     Notice = dict[str, Any]
 
@@ -51,6 +55,7 @@ class State:
     notices: list[Notice] = field(default_factory=list)  # records not yet confirmed by Kafka
     drift: DriftState = field(default_factory=DriftState)
     outbox: list[PendingRecord] = field(default_factory=list)
+    pages: Pages = field(default_factory=Pages)
 
 
 class Ledger:
@@ -69,8 +74,11 @@ class Ledger:
         self._length = settings.seconds * 1000
         self._grace = round(settings.grace_seconds * 1000)
         self._stall = round(settings.stall_seconds * 1000)
-        self.state = State() if checkpoint is None else _restore(checkpoint)
+        self.state = State() if checkpoint is None else restore(checkpoint)
         self.drift = Drift(monitor, drift or DriftSettings(), self.state.drift)
+        if len(self.state.pages.open()) < len(self.state.drift.incidents):  # format 2 has no pages
+            for record in self.drift.updates():
+                self.state.pages.note(record)
 
     def checkpoint(self, max_bytes: int | None = None) -> bytes:
         """Over `max_bytes`, it leaves out what soon builds up again: repeats, and normal segments' tests."""
@@ -90,7 +98,10 @@ class Ledger:
     def stalled_partitions(self) -> int:
         return self.state.clock.stalled(self._stall)
 
-    def observe(self, record: ScoresRecord | ProgressRecord) -> None:
+    def observe(self, record: ScoresRecord | ProgressRecord | CommandRecord) -> None:
+        if record["type"] == "command":
+            self._obey(record)
+            return
         clock, producer = self.state.clock, record.get("producer")
         if producer:
             clock.pass_time(record["sent"], self._stall)
@@ -111,7 +122,7 @@ class Ledger:
                 producer or record["partition"], max((entry["time"] for entry in entries), default=None)
             )
             baseline = self.drift.baseline(record["profile"], record.get("baseline"))
-            self.state.notices += self.drift.observe(record["profile"], entries)
+            self._announce(self.drift.observe(record["profile"], entries))
             for window in self.state.windows.add(entries, self._length, baseline):
                 self.state.notices.append(window.next_record(self._monitor, closed=True))
 
@@ -132,6 +143,24 @@ class Ledger:
             w.next_record(self._monitor, closed=False) for w in self.state.windows.preview()
         ]
 
+    def _obey(self, command: CommandRecord) -> None:
+        """A command on an incident that is not open does nothing, so a repeated one is harmless."""
+        if (page := self.state.pages.open().get(id := command["incident"])) is None:
+            return
+        if command["action"] == "accept":
+            self._announce(self.drift.accept(id))
+        elif not page.acknowledged:
+            page.acknowledged = True
+            (update,) = (record for record in self.drift.updates() if record["id"] == id)
+            update["idempotency_key"] = f"{id}/acknowledged"
+            self._announce([update])
+
+    def _announce(self, alerts: Sequence[Alert]) -> None:
+        for alert in alerts:
+            if alert["type"] == "incident" or alert["type"] == "incident_update":
+                self.state.pages.note(alert)
+        self.state.notices += alerts
+
     def _first_deliveries(self, record: ScoresRecord) -> list[ScoredMessage]:
         source = f"{record['topic']}/{record['partition']}"
         seen, entries = self.state.seen.setdefault(source, SeenOffsets()), record["messages"]
@@ -151,7 +180,7 @@ def _pack(state: State) -> bytes:
     return gzip.compress(saved, compresslevel=4, mtime=0)
 
 
-def _restore(checkpoint: bytes) -> State:
+def restore(checkpoint: bytes) -> State:
     try:
         saved = msgspec.json.decode(gzip.decompress(checkpoint))
         if saved["format"] in _READABLE:

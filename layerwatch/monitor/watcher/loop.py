@@ -14,15 +14,13 @@ from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.health import Health
 from layerwatch.monitor.idleness import Idleness
 from layerwatch.monitor.metrics import Metrics
-from layerwatch.monitor.records.incident import IncidentRecord
-from layerwatch.monitor.records.incident_text import extent, headline
 from layerwatch.monitor.records.scores import NewerSchema, parse_scorer_record
+from layerwatch.monitor.watcher.alert_log import log_alert
 from layerwatch.monitor.watcher.ledger import Ledger, Notice
 from layerwatch.monitor.watcher.metrics import WatcherMetrics
 from layerwatch.monitor.watcher.outbox import Outbox
 
 log = logging.getLogger(__name__)
-incident_log = log.getChild("incidents")
 
 _POLL_LIMITS = PollLimits(max_messages=2000, max_bytes=4 * 2**20, max_wait=0.1)
 _CHECKPOINT_SECONDS = 10.0
@@ -46,11 +44,11 @@ class Watcher:
         self._topics = settings.kafka.topics
         self._transport = transport
         self._read_checkpoint = read_checkpoint
-        self._metrics = WatcherMetrics(metrics)
+        self._metrics = WatcherMetrics(metrics, settings.review)
         self._health = health
         self._outbox = outbox or Outbox({})
         self._ledger: Ledger | None = None
-        self._must_save = False  # an incident has been published or delivered since the checkpoint
+        self._must_save = False  # an alert has been published or delivered since the checkpoint
         self._unsaved: Record | None = None  # the last record read since the checkpoint
         self._next_checkpoint = 0.0
         self._warned = False
@@ -68,7 +66,7 @@ class Watcher:
                 f"Cannot use the checkpoint in the topic {self._topics.state}: {error}. To start "
                 "again from the scores topic, give kafka.topics.state a new name."
             ) from error
-        self._metrics.show_drift(self._ledger.drift)  # first, so that no scrape misses an open incident
+        self._metrics.show_alerts(self._ledger)  # first, so that no scrape misses an open incident
         self._metrics.active.set(1)
         log.info("This replica is the watcher.")
         return self._ledger.state.offset
@@ -78,7 +76,7 @@ class Watcher:
             self._ledger = self._unsaved = self._metrics.window = None
             self._metrics.active.set(0)
             self._metrics.stalled.set(0)
-            self._metrics.show_drift(None)
+            self._metrics.show_alerts(None)
             self._outbox.sync([])
             self._metrics.show_outbox(self._outbox.waiting())
 
@@ -151,32 +149,27 @@ class Watcher:
         state = ledger.state
         if state.notices:
             outputs = list(map(self._output, state.notices))
-            incidents = [notice for notice in state.notices if notice["type"] == "incident"]
+            alerts = [notice for notice in state.notices if notice["type"] != "window"]
             state.notices.clear()
-            for incident in incidents:  # receivers get nothing before `sync`
-                self._metrics.dropped.inc(len(self._outbox.add(state.outbox, incident)))
+            for alert in alerts:  # receivers get nothing before `sync`
+                self._metrics.dropped.inc(len(self._outbox.add(state.outbox, alert)))
             if self._settings.delivery == "exactly_once":
                 self._save(ledger, outputs)  # or a replay from the last checkpoint would repeat them
             else:
                 self._transport.settle([], outputs)
-            for incident in incidents:
-                self._announce(incident)
+            for alert in alerts:
+                self._metrics.count(alert)
+                log_alert(alert)
+                self._must_save = True
         self._must_save |= self._outbox.sync(state.outbox)
         self._metrics.show_outbox(self._outbox.waiting())
-        self._metrics.show_drift(ledger.drift)
+        self._metrics.show_alerts(ledger)
         self._metrics.window = state.newest_window
         self._metrics.stalled.set(ledger.stalled_partitions)
 
     def _output(self, notice: Notice) -> Output:
         topic = self._topics.windows if notice["type"] == "window" else self._topics.alerts
         return Output(topic, notice["id"], orjson.dumps(notice))
-
-    def _announce(self, incident: IncidentRecord) -> None:
-        if opened := incident["state"] == "opened":
-            self._metrics.incidents[incident["signal"]].inc()
-        level = logging.WARNING if opened else logging.INFO
-        incident_log.log(level, "Incident %s: %s %s", incident["id"], headline(incident), extent(incident))
-        self._must_save = True
 
     def _save(self, ledger: Ledger, outputs: Sequence[Output] = ()) -> None:
         # The group's offset only shows lag to other tools. A watcher starts from the checkpoint's.

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, get_args
 
 from prometheus_client import Counter, Gauge
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from layerwatch.monitor.config.settings import ReviewSettings
 from layerwatch.monitor.metrics import Metrics
+from layerwatch.monitor.records.alerts import Alert
+from layerwatch.monitor.records.incident import Signal
 from layerwatch.monitor.records.window import WindowRecord
-from layerwatch.monitor.watcher.drift.scope import BUDGET
-from layerwatch.monitor.watcher.drift.tracker import Drift
+from layerwatch.monitor.watcher.ledger import Ledger
+from layerwatch.monitor.watcher.pages import Page
 
 
 class WatcherMetrics(Collector):
     """A standby watcher exposes no window, so that replicas never disagree."""
 
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, metrics: Metrics, review: ReviewSettings) -> None:
         self.show_lag = metrics.show_lag
         single = metrics.single
         self.active = single(Gauge, "watcher_active", "1 on the replica that is the watcher")
@@ -27,7 +30,12 @@ class WatcherMetrics(Collector):
         )
         self.dropped = single(Counter, "notices_dropped", "Incident records that a full outbox gave up on")
         incidents = metrics.family(Counter, "incidents", "Incidents opened, by their first signal", "signal")
-        self.incidents = {signal: incidents.labels(metrics.monitor, signal) for signal in BUDGET}
+        self._incidents = {signal: incidents.labels(metrics.monitor, signal) for signal in get_args(Signal)}
+        self._surges = single(Counter, "surges", "Surges opened")
+        self._surging = single(Gauge, "surges_active", "Surges that have not ended")
+        self._ageing = single(Counter, "ageing_notices", "Notices that the traffic has slowly moved")
+        self._pages: Mapping[str, Page] = {}
+        self._link = review.link
         self._drifting = single(Gauge, "drift_active", "1 while an incident is open")
         self._tested = single(Counter, "drift_tested", "Texts that the drift tests have weighed")
         self._repeated = single(Counter, "drift_repeats", "Texts that the drift tests skipped as repeats")
@@ -37,9 +45,18 @@ class WatcherMetrics(Collector):
         self._monitor = metrics.monitor
         metrics.registry.register(self)
 
-    def show_drift(self, drift: Drift | None) -> None:
+    def count(self, alert: Alert) -> None:
+        if alert["type"] == "ageing":
+            self._ageing.inc()
+        elif alert.get("state") == "opened":
+            (self._surges if alert["type"] == "surge" else self._incidents[alert["signal"]]).inc()
+
+    def show_alerts(self, ledger: Ledger | None) -> None:
         """None on a standby."""
-        self._drifting.set(bool(drift and drift.state.incidents))
+        drift = ledger.drift if ledger else None
+        self._pages = ledger.state.pages.open() if ledger else {}
+        self._drifting.set(bool(self._pages))
+        self._surging.set(drift.surges.open_count if drift else 0)
         self._segments = drift.drifting_segments() if drift else {}
         tested, repeated = drift.take_counts() if drift else (0, 0)
         self._tested.inc(tested)

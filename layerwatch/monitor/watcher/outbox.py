@@ -9,20 +9,20 @@ from threading import Event, Thread
 from typing import TypeAlias
 
 from layerwatch.errors import InputError, ServiceError
-from layerwatch.monitor.records.incident import IncidentRecord
+from layerwatch.monitor.records.alerts import Alert
 
 log = logging.getLogger(__name__)
 
 MAX_PENDING = 50  # they are part of the checkpoint
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 30.0  # seconds between attempts
 
-Receiver: TypeAlias = Callable[[IncidentRecord], None]
+Receiver: TypeAlias = Callable[[Alert], None]
 """Returns once it has the record, and raises otherwise."""
 
 
 @dataclass
 class PendingRecord:
-    record: IncidentRecord
+    record: Alert
     owed: list[str]  # the receivers that have not taken it yet
 
 
@@ -32,9 +32,9 @@ class Outbox:
     def __init__(self, receivers: Mapping[str, Receiver]) -> None:
         self._workers = {name: _Worker(name, receiver) for name, receiver in receivers.items()}
 
-    def add(self, pending: list[PendingRecord], record: IncidentRecord) -> list[PendingRecord]:
+    def add(self, pending: list[PendingRecord], record: Alert) -> list[PendingRecord]:
         """Returns the oldest records, if they had to be dropped to make room."""
-        if self._workers:
+        if self._workers and record["type"] == "incident":
             pending.append(PendingRecord(record, list(self._workers)))
         dropped, pending[:] = pending[:-MAX_PENDING], pending[-MAX_PENDING:]
         for each in dropped:
@@ -70,7 +70,7 @@ class _Worker:
         self._name, self._receiver = name, receiver
         self._delivered: SimpleQueue[str] = SimpleQueue()
         self._problem: str | None = None
-        self.backlog: Sequence[IncidentRecord] = ()  # replaced whole, never changed
+        self.backlog: Sequence[Alert] = ()  # replaced whole, never changed
         self.halt = Event()
         Thread(target=self._run, name=name, daemon=True).start()  # a stop does not wait for a hung receiver
 
@@ -106,7 +106,7 @@ class _Worker:
                 blocked.add(record["id"])
         return not blocked
 
-    def _send(self, record: IncidentRecord) -> bool:
+    def _send(self, record: Alert) -> bool:
         try:
             self._receiver(record)
         except Exception as error:

@@ -7,7 +7,7 @@ from layerwatch.connectors.webhook import Webhook, slack_message
 from layerwatch.errors import InputError
 from layerwatch.monitor.config.section import revealed
 from layerwatch.monitor.config.settings import GrafanaSettings, Settings, WebhookSettings
-from layerwatch.monitor.records.incident import IncidentRecord
+from layerwatch.monitor.records.alerts import Alert
 from layerwatch.monitor.records.incident_text import details, headline
 from layerwatch.monitor.watcher.outbox import Receiver
 from layerwatch.times import parse_time
@@ -25,7 +25,8 @@ def _webhook(settings: WebhookSettings) -> Receiver | None:
         return None
     webhook = Webhook(settings.url.get_secret_value(), revealed(settings.token), settings.timeout_seconds)
 
-    def send(record: IncidentRecord) -> None:
+    def send(record: Alert) -> None:
+        assert record["type"] == "incident"
         key = record["idempotency_key"]
         if settings.format == "slack":
             webhook.post(slack_message(headline(record), details(record), f"Incident {key}"), key)
@@ -48,7 +49,8 @@ def _grafana(settings: GrafanaSettings) -> Receiver | None:
         log.warning("Incidents will not be annotated in Grafana: %s", error)
         return None
 
-    def send(record: IncidentRecord) -> None:
+    def send(record: Alert) -> None:
+        assert record["type"] == "incident"
         grafana.put_annotation(
             f"incident-{record['id']}",
             ["layerwatch", record["monitor"]],

@@ -8,7 +8,7 @@ from layerwatch.detectors.drift.adwin import AdwinState, AdwinTest
 from layerwatch.detectors.drift.base import RECOVERY, DriftTest, FalseAlarmBudget
 from layerwatch.detectors.drift.mix import MixState, MixTest
 from layerwatch.detectors.drift.tail import TailState, TailTest
-from layerwatch.monitor.config.settings import DriftSettings
+from layerwatch.monitor.config.drift import DriftSettings
 from layerwatch.monitor.records.baseline import Baseline
 from layerwatch.monitor.records.incident import RisenClass, Signal
 from layerwatch.monitor.watcher.drift.flags import Flag

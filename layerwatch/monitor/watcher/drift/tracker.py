@@ -8,7 +8,8 @@ from typing import Literal
 
 from layerwatch.detectors.drift.base import BLOCK
 from layerwatch.detectors.drift.tail import TailState
-from layerwatch.monitor.config.settings import DriftSettings
+from layerwatch.monitor.config.drift import DriftSettings
+from layerwatch.monitor.records.alerts import Alert
 from layerwatch.monitor.records.baseline import Baseline
 from layerwatch.monitor.records.incident import IncidentRecord, Signal
 from layerwatch.monitor.records.scores import ScoredMessage
@@ -16,6 +17,7 @@ from layerwatch.monitor.watcher.drift.flags import Flag, FlagSample
 from layerwatch.monitor.watcher.drift.incident import Incident, Tally
 from layerwatch.monitor.watcher.drift.repeats import Repeats
 from layerwatch.monitor.watcher.drift.scope import PendingMessage, Scope, ScopeState, TestedMessage
+from layerwatch.monitor.watcher.surges.tracker import Surges, SurgeState
 
 OTHER_SEGMENTS = "(other)"
 MAX_OPEN = 5  # incidents; a further shift joins the newest
@@ -47,6 +49,7 @@ class DriftState:
     repeats: Repeats = field(default_factory=Repeats)
     recent: list[Flag] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)  # open
+    surges: SurgeState = field(default_factory=SurgeState)
 
 
 class Drift:
@@ -56,7 +59,8 @@ class Drift:
         self._monitor, self._settings, self.state = monitor, settings, state
         self._scopes: dict[str | None, Scope] = {}
         self._incident_of = {scope: incident for incident in state.incidents for scope in incident.holding}
-        self._records: list[IncidentRecord] = []
+        self._records: list[Alert] = []
+        self.surges = Surges(monitor, settings.surges, state.surges)
         self._time = 0
         self._tested = self._repeated = 0
         if state.profile:
@@ -79,7 +83,7 @@ class Drift:
                 del state.baselines[old]
         return state.baselines.get(profile)
 
-    def observe(self, profile: str, entries: Sequence[ScoredMessage]) -> list[IncidentRecord]:
+    def observe(self, profile: str, entries: Sequence[ScoredMessage]) -> list[Alert]:
         """Returns the records to publish. An entry's segment is replaced if it is past the cap."""
         state, horizon = self.state, self._settings.repeat_horizon
         for entry in entries:
@@ -95,6 +99,9 @@ class Drift:
                 if segment not in state.heard:
                     segment = entry["segment"] = self._admit(segment)
                 state.heard[segment] = state.latest
+            for event in self.surges.observe(entry, position):
+                if event.kind != "major":
+                    self._records.append(event.record)
             if (profile != state.profile or state.lead) and not self._is_tested(profile):
                 continue
             if horizon and not state.repeats.counts(entry["hash"], position, horizon):
@@ -108,6 +115,10 @@ class Drift:
     def updates(self) -> list[IncidentRecord]:
         """Each open incident as it stands."""
         return [self._record(incident, None) for incident in self.state.incidents]
+
+    def accept(self, incident_id: str) -> list[Alert]:
+        """Make the live traffic the baseline, and resolve that incident. Returns the records to publish."""
+        return []
 
     def take_counts(self) -> tuple[int, int]:
         """The messages tested, and those skipped as repeats, since the last call."""

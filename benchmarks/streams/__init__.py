@@ -1,0 +1,1 @@
+"""Surges and incidents on real streams in their true order. docs/benchmarks.md gives the method."""

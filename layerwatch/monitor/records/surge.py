@@ -1,0 +1,41 @@
+"""The surge record, which the watcher writes when many people suddenly write about one topic."""
+
+from typing import Annotated, Literal, TypedDict
+
+from msgspec import Meta
+
+from layerwatch.monitor.records.fields import Count, Millis, Share
+
+
+class SurgeExample(TypedDict):
+    """One message of a surge, for the console's queue."""
+
+    text: Annotated[str, Meta(min_length=1)]  # redacted, and cut as on the scores topic
+    time: Millis
+    score: float
+    p_value: Share
+    flagged: bool
+    prediction: str | None
+    confidence: Share | None
+    segment: str | None
+
+
+class SurgeRecord(TypedDict):
+    schema: Literal[1]
+    type: Literal["surge"]
+    state: Literal["opened", "ended"]
+    id: str
+    idempotency_key: str
+    monitor: str
+    position: Count
+    time: str
+    onset: str
+    onset_position: Count
+    end: str | None
+    end_position: Count | None
+    size: Count  # distinct messages about the topic since the onset
+    share: Share  # of the traffic since the onset
+    share_before: Share
+    keywords: list[str]
+    examples: list[str]
+    messages: list[SurgeExample]  # those examples, with their verdicts
