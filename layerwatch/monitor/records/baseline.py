@@ -87,7 +87,8 @@ class Baseline:
         curve = self.accuracy_curve
         accuracy = curve and f"AccuracyCurve(slope={curve.slope}, intercept={curve.intercept})"
         segments = ", ".join(f"{name!r}: {norm.key()}" for name, norm in self.segments.items())
+        flag_rate = "" if self.flag_rate is None else f", flag_rate={self.flag_rate}"
         return (
             f"Baseline(false_flag_rate={self.false_flag_rate}, accuracy_curve={accuracy}, "
-            f"everything={self.everything.key()}, segments={{{segments}}}, classes={self.classes})"
+            f"everything={self.everything.key()}, segments={{{segments}}}, classes={self.classes}{flag_rate})"
         )

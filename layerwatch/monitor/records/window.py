@@ -28,6 +28,7 @@ class WindowRecord(FlagRate):
     start: str
     end: str
     false_flag_rate: NotRequired[Share | None]
+    usual_flag_rate: NotRequired[Share | None]  # the share flagged in the baseline
     calibration_rows: NotRequired[Count | None]
     by_class: dict[str, FlagRate]
     by_segment: NotRequired[dict[str, FlagRate]]

@@ -63,8 +63,9 @@ class Window:
     revisions: int = 0  # records sent so far
     by_segment: dict[str, tuple[int, int]] = field(default_factory=dict)
     accuracy: Accuracy = field(default_factory=Accuracy)
-    false_flag_rate: float | None = None  # this and the next are of the profile that scored it last
+    false_flag_rate: float | None = None  # this and the next two are of the profile that scored it last
     calibration_rows: int | None = None
+    usual_flag_rate: float | None = None
 
     @property
     def cells(self) -> int:
@@ -78,6 +79,7 @@ class Window:
         _count(self.by_segment, [entry.get("segment") for entry in entries], flags)
         if baseline is not None:
             self.false_flag_rate = baseline.false_flag_rate
+            self.usual_flag_rate = baseline.usual_flag_rate
             self.calibration_rows = baseline.everything.scores.rows
             if baseline.classes:
                 self.accuracy.add(entries, baseline)
@@ -100,6 +102,7 @@ class Window:
             "end": end,
             **_rate(self.scored, self.flagged),
             "false_flag_rate": self.false_flag_rate,
+            "usual_flag_rate": self.usual_flag_rate,
             "calibration_rows": self.calibration_rows,
             "by_class": {label: _rate(*counts) for label, counts in sorted(self.by_class.items())},
             "by_segment": {name: _rate(*counts) for name, counts in sorted(self.by_segment.items())},

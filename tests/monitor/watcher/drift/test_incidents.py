@@ -312,7 +312,7 @@ def test_the_checkpoint_fits_a_record_with_everything_full(traffic):
 def test_a_format_2_checkpoint_goes_on_where_it_was(traffic):
     saved = (FIXTURES / "checkpoint-2.json").read_bytes()
     stream = Stream(checkpoint=gzip.compress(saved), min_ood_share=0.005)  # as when it was saved
-    unknown = b',"false_flag_rate":null,"calibration_rows":null'  # optional, and absent from its window
+    unknown = b',"false_flag_rate":null,"usual_flag_rate":null,"calibration_rows":null'  # added since
     again = gzip.decompress(stream.ledger.checkpoint()).replace(unknown, b"")
     assert orjson.loads(again) == orjson.loads(saved)
     (letter,) = stream.ledger.state.outbox
