@@ -5,18 +5,17 @@ groups:
   - name: layerwatch
     rules:
       - alert: LayerwatchDrift
-        # No `for`: the watcher has weighed the evidence already. The second line holds the alert through a
-        # failover, and the third catches an incident that was over between two scrapes.
+        # One alert for each incident, so that silencing one hides no other. No `for`: the watcher has weighed
+        # the evidence already. The second line holds the alert through a failover.
         expr: |
           (
-            max by (monitor) (layerwatch_drift_active and layerwatch_watcher_active == 1)
-            or last_over_time(max by (monitor) (layerwatch_drift_active and layerwatch_watcher_active == 1)[10m:5s])
+            max by (monitor, incident, signal, summary, topic, link) (layerwatch_incident_open)
+            or last_over_time(max by (monitor, incident, signal, summary, topic, link) (layerwatch_incident_open)[10m:5s])
           ) == 1
-          or sum by (monitor) (increase(layerwatch_incidents_total[2m])) > 0
         labels: {severity: critical}
         annotations:
-          summary: "The traffic of {{ $labels.monitor }} has drifted"
-          description: Read the incident on the alerts topic, or its annotation. Its groups show what the new messages are about.
+          summary: "{{ $labels.summary }}"
+          description: "Incident {{ $labels.incident }}{{ if $labels.topic }}, about {{ $labels.topic }}{{ end }}. See {{ $labels.link }}"
           runbook: docs/runbooks.md#layerwatchdrift
 
       - alert: LayerwatchNoticesStuck
@@ -24,8 +23,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.monitor }} cannot deliver an incident to {{ $labels.receiver }}"
-          description: The watcher's log says why. It keeps trying, and the incident is on the alerts topic.
+          summary: "{{ $labels.monitor }} cannot deliver an alert to {{ $labels.receiver }}"
+          description: The watcher's log says why. It keeps trying, and the alert is on the alerts topic.
           runbook: docs/runbooks.md#layerwatchnoticesstuck
 
       - alert: LayerwatchOodRateHigh
@@ -33,18 +32,18 @@ groups:
         expr: |
           sum by (monitor) (increase(layerwatch_messages_flagged_total[10m]))
             > 2 * sum by (monitor) (increase(layerwatch_messages_scored_total[10m]))
-                * max by (monitor) (layerwatch_false_flag_rate)
+                * (max by (monitor) (layerwatch_usual_flag_rate) or max by (monitor) (layerwatch_false_flag_rate))
           and
           sum by (monitor) (increase(layerwatch_messages_flagged_total[10m]))
             > (2 + sqrt(
                 sum by (monitor) (increase(layerwatch_messages_scored_total[10m]))
-                * max by (monitor) (layerwatch_false_flag_rate)
+                * (max by (monitor) (layerwatch_usual_flag_rate) or max by (monitor) (layerwatch_false_flag_rate))
               )) ^ 2
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.monitor }} flags over twice as many messages as normal traffic gives"
-          description: Read the newest records of the review topic. If they are normal, run `layerwatch calibrate` on recent traffic.
+          summary: "{{ $labels.monitor }} flags over twice as many messages as usual"
+          description: Read the newest records of the review topic. If they are usual now, make recent traffic the baseline.
           runbook: docs/runbooks.md#layerwatchoodratehigh
 
       - alert: LayerwatchLagHigh

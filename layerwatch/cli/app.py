@@ -17,6 +17,7 @@ from layerwatch.cli import (
     evaluate,
     fit,
     grafana,
+    incident,
     init,
     logs,
     replay,
@@ -48,6 +49,7 @@ for command in (
     replay.replay,
 ):
     app.command(cls=evaluate.ManyOod if command is evaluate.evaluate else None)(command)
+app.add_typer(incident.app, name="incident")
 app.add_typer(review.app, name="review")
 app.add_typer(grafana.app, name="grafana")
 

@@ -31,8 +31,8 @@ class Webhook:
             raise ServiceError(f"{host} does not answer ({failure_name(error)}).") from None
 
 
-def slack_message(headline: str, lines: Sequence[str], footer: str) -> dict[str, Any]:
-    """All in plain text, so that a quoted message can mention nobody and link nowhere."""
+def slack_message(headline: str, lines: Sequence[str], footer: str, link: str) -> dict[str, Any]:
+    """All but `link` is plain text, so that a quoted message can mention nobody and link nowhere."""
 
     def plain(text: str) -> dict[str, Any]:
         return {"type": "plain_text", "text": escape(text, quote=False)[:_SLACK_CHARS], "emoji": False}
@@ -44,6 +44,6 @@ def slack_message(headline: str, lines: Sequence[str], footer: str) -> dict[str,
         "unfurl_media": False,
         "blocks": [
             *({"type": "section", "text": plain(text)} for text in (headline, "\n".join(lines))),
-            {"type": "context", "elements": [plain(footer)]},
+            {"type": "context", "elements": [plain(footer), {"type": "mrkdwn", "text": escape(link)}]},
         ],
     }

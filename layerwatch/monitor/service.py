@@ -121,7 +121,8 @@ class Service:
         kafka, halt = self._settings.kafka, Event()
         transport = self._transport(stack, "watcher", kafka.watcher_group_id, stop)
         read = partial(self._cluster.latest, kafka.topics.state, self._settings.name, kafka.watcher_group_id)
-        outbox = stack.enter_context(closing(Outbox(self._receivers)))
+        without_notices = [] if self._settings.webhook.notices else ["webhook"]
+        outbox = stack.enter_context(closing(Outbox(self._receivers, without_notices)))
         watcher = Watcher(self._settings, transport, read, self._metrics, self.health, outbox)
         transport.subscribe(kafka.topics.scores, kafka.watcher_group_id, offset_store=watcher)
         stack.enter_context(_in_thread(watcher.run, halt, stop))

@@ -14,6 +14,11 @@ tests:
       - {series: 'layerwatch_messages_flagged_total{monitor="uneven", instance="a"}', values: 0+50x30}
       - {series: 'layerwatch_messages_scored_total{monitor="uneven", instance="b"}', values: 0+10x30}
       - {series: 'layerwatch_messages_flagged_total{monitor="uneven", instance="b"}', values: 0+5x30}
+      # A third of its usual traffic is flagged.
+      - {series: 'layerwatch_false_flag_rate{monitor="chatbot"}', values: 0.05x30}
+      - {series: 'layerwatch_usual_flag_rate{monitor="chatbot"}', values: 0.3x30}
+      - {series: 'layerwatch_messages_scored_total{monitor="chatbot"}', values: 0+100x30}
+      - {series: 'layerwatch_messages_flagged_total{monitor="chatbot"}', values: 0+33x30}
       # Three flags in ten messages can be chance.
       - {series: 'layerwatch_false_flag_rate{monitor="quiet"}', values: 0.05x30}
       - {series: 'layerwatch_messages_scored_total{monitor="quiet"}', values: 0+1x30}
@@ -26,8 +31,8 @@ tests:
         exp_alerts:
           - exp_labels: {monitor: drifted, severity: warning}
             exp_annotations:
-              summary: drifted flags over twice as many messages as normal traffic gives
-              description: Read the newest records of the review topic. If they are normal, run `layerwatch calibrate` on recent traffic.
+              summary: drifted flags over twice as many messages as usual
+              description: Read the newest records of the review topic. If they are usual now, make recent traffic the baseline.
               runbook: docs/runbooks.md#layerwatchoodratehigh
 
   - name: lag, dead letters and no traffic
@@ -77,25 +82,31 @@ tests:
   - name: drift, and its delivery
     interval: 1m
     input_series:
-      - {series: 'layerwatch_watcher_active{monitor="open", instance="a"}', values: 1x30}
-      - {series: 'layerwatch_drift_active{monitor="open", instance="a"}', values: 0x5 1x24}
-      - {series: 'layerwatch_watcher_active{monitor="open", instance="standby"}', values: 0x30}
-      - {series: 'layerwatch_drift_active{monitor="open", instance="standby"}', values: 0x30}
+      - series: 'layerwatch_incident_open{monitor="open", incident="a1", signal="ood", summary="Drift in open.", topic="refund, late", link="http://console/#incident=a1"}'
+        values: _x6 1x24
       - {series: 'layerwatch_notices_waiting{monitor="open", receiver="webhook"}', values: 0x5 1x24}
-      - {series: 'layerwatch_watcher_active{monitor="failing-over"}', values: 1x17 0x12}
-      - {series: 'layerwatch_drift_active{monitor="failing-over"}', values: 1x17 0x12}
-      - {series: 'layerwatch_watcher_active{monitor="resolved-then-failing-over"}', values: 1x17 0x12}
-      - {series: 'layerwatch_drift_active{monitor="resolved-then-failing-over"}', values: 1x15 0x14}
-      - {series: 'layerwatch_watcher_active{monitor="brief"}', values: 1x30}
-      - {series: 'layerwatch_drift_active{monitor="brief"}', values: 0x30}
-      - {series: 'layerwatch_incidents_total{monitor="brief", signal="ood"}', values: 0x19 1x10}
+      - {series: 'layerwatch_incident_open{monitor="failing-over", incident="b"}', values: 1x17 stale}
+      - {series: 'layerwatch_incident_open{monitor="failed-over", incident="c", instance="a"}', values: 1x14 stale}
+      - {series: 'layerwatch_incident_open{monitor="failed-over", incident="c", instance="b"}', values: _x16 1 0 stale}
+      - {series: 'layerwatch_incident_open{monitor="resolved-then-failing-over", incident="d"}', values: 1x15 0 0 stale}
+      - {series: 'layerwatch_incident_open{monitor="two", incident="acknowledged"}', values: 1x9 0x20}
+      - {series: 'layerwatch_incident_open{monitor="two", incident="next"}', values: _x15 1x9 0x5}
     promql_expr_test:
-      - {eval_time: 5m, expr: 'ALERTS{monitor=~"open|brief"}', exp_samples: []}
+      - {eval_time: 5m, expr: 'ALERTS{monitor="open"}', exp_samples: []}
       - eval_time: 20m
-        expr: *firing
+        expr: count by (alertname, monitor, incident) (ALERTS{alertstate="firing"})
         exp_samples:
-          - {labels: '{alertname="LayerwatchDrift", monitor="open"}', value: 1}
+          - {labels: '{alertname="LayerwatchDrift", monitor="open", incident="a1"}', value: 1}
           - {labels: '{alertname="LayerwatchNoticesStuck", monitor="open"}', value: 1}
-          - {labels: '{alertname="LayerwatchDrift", monitor="failing-over"}', value: 1}
-          - {labels: '{alertname="LayerwatchDrift", monitor="brief"}', value: 1}
-      - {eval_time: 30m, expr: 'ALERTS{monitor=~"failing-over|brief"}', exp_samples: []}
+          - {labels: '{alertname="LayerwatchDrift", monitor="failing-over", incident="b"}', value: 1}
+          - {labels: '{alertname="LayerwatchDrift", monitor="two", incident="next"}', value: 1}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: LayerwatchDrift
+        exp_alerts:
+          - exp_labels:
+              {monitor: open, incident: a1, signal: ood, summary: Drift in open., topic: "refund, late", link: "http://console/#incident=a1", severity: critical}
+            exp_annotations:
+              summary: Drift in open.
+              description: "Incident a1, about refund, late. See http://console/#incident=a1"
+              runbook: docs/runbooks.md#layerwatchdrift

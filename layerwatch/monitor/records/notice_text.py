@@ -10,7 +10,8 @@ def notice_headline(record: SurgeRecord | AgeingRecord) -> str:
     if record["type"] == "ageing":
         return printable(
             f"The traffic of {record['monitor']} has slowly moved from its baseline: "
-            f"{record['rate_after']:.1%} is flagged, against {record['rate_before']:.1%}. Recalibrate on recent text."
+            f"{record['rate_after']:.1%} is flagged, against {record['rate_before']:.1%}. "
+            "Recalibrate on recent text."
         )
     span = f"from {record['onset']} to {record['end']}" if record["end"] else f"since {record['onset']}"
     return printable(

@@ -1,5 +1,6 @@
 """The watcher's Prometheus metrics."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, get_args
@@ -12,9 +13,13 @@ from layerwatch.monitor.config.settings import ReviewSettings
 from layerwatch.monitor.metrics import Metrics
 from layerwatch.monitor.records.alerts import Alert
 from layerwatch.monitor.records.incident import Signal
+from layerwatch.monitor.records.surge import SurgeRecord
 from layerwatch.monitor.records.window import WindowRecord
 from layerwatch.monitor.watcher.ledger import Ledger
-from layerwatch.monitor.watcher.pages import Page
+from layerwatch.monitor.watcher.pages import Page, topic_of
+
+_MIN_PAGE_SECONDS = 120.0  # so that an incident that is over between two scrapes still pages
+_SURGE_LOOK_SECONDS = 5.0
 
 
 class WatcherMetrics(Collector):
@@ -36,6 +41,10 @@ class WatcherMetrics(Collector):
         self._ageing = single(Counter, "ageing_notices", "Notices that the traffic has slowly moved")
         self._pages: Mapping[str, Page] = {}
         self._link = review.link
+        self._shown_until: dict[str, float] = {}  # by incident, on the monotonic clock
+        self._open_surges: Sequence[SurgeRecord] = ()
+        self._next_surge_look = 0.0
+        self._usual_flag_rate: float | None = None
         self._drifting = single(Gauge, "drift_active", "1 while an incident is open")
         self._tested = single(Counter, "drift_tested", "Texts that the drift tests have weighed")
         self._repeated = single(Counter, "drift_repeats", "Texts that the drift tests skipped as repeats")
@@ -48,15 +57,24 @@ class WatcherMetrics(Collector):
     def count(self, alert: Alert) -> None:
         if alert["type"] == "ageing":
             self._ageing.inc()
+        elif alert["type"] == "surge":
+            self._surges.inc(alert["state"] == "opened")
         elif alert.get("state") == "opened":
-            (self._surges if alert["type"] == "surge" else self._incidents[alert["signal"]]).inc()
+            self._incidents[alert["signal"]].inc()
+            recent = {id: until for id, until in self._shown_until.items() if until > time.monotonic()}
+            self._shown_until = recent | {alert["id"]: time.monotonic() + _MIN_PAGE_SECONDS}
 
     def show_alerts(self, ledger: Ledger | None) -> None:
         """None on a standby."""
         drift = ledger.drift if ledger else None
-        self._pages = ledger.state.pages.open() if ledger else {}
-        self._drifting.set(bool(self._pages))
-        self._surging.set(drift.surges.open_count if drift else 0)
+        self._pages = dict(ledger.state.pages.by_id) if ledger else {}
+        self._drifting.set(any(page.reason is None for page in self._pages.values()))
+        self._surging.set(surges := drift.surges.open_count if drift else 0)
+        if surges != len(self._open_surges) or time.monotonic() > self._next_surge_look:
+            self._open_surges = drift.surges.current() if drift else ()
+            self._next_surge_look = time.monotonic() + _SURGE_LOOK_SECONDS
+        baseline = drift.baseline(drift.state.profile) if drift else None
+        self._usual_flag_rate = baseline.usual_flag_rate if baseline else None
         self._segments = drift.drifting_segments() if drift else {}
         tested, repeated = drift.take_counts() if drift else (0, 0)
         self._tested.inc(tested)
@@ -67,16 +85,32 @@ class WatcherMetrics(Collector):
             self._waiting.labels(self._monitor, receiver).set(count)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        segments = GaugeMetricFamily(
-            "layerwatch_segment_drift_active",
-            "1 while a segment's tests find drift",
-            labels=["monitor", "segment"],
+        segments = {(segment,): drifting for segment, drifting in self._segments.items()}
+        yield self._gauge(
+            "segment_drift_active", "1 while a segment's tests find drift", ["segment"], segments
         )
-        for segment, drifting in self._segments.items():
-            segments.add_metric([self._monitor, segment], drifting)
-        yield segments
-        if (window := self.window) is None:
-            return
+        pages = {
+            (id, page.signal, page.summary, page.topic, self._link("incident", id)): not page.acknowledged
+            and (page.reason is None or time.monotonic() < self._shown_until.get(id, 0))
+            for id, page in self._pages.items()
+        }
+        labels = ["incident", "signal", "summary", "topic", "link"]
+        yield self._gauge("incident_open", "1 until it is resolved or acknowledged", labels, pages)
+        shares = {(surge["id"], topic_of(surge["keywords"])): surge["share"] for surge in self._open_surges}
+        yield self._gauge("surge_share", "An open surge's share of the traffic", ["surge", "topic"], shares)
+        usual = {} if self._usual_flag_rate is None else {(): self._usual_flag_rate}
+        yield self._gauge("usual_flag_rate", "The share of usual traffic that is flagged", (), usual)
+        if self.window is not None:
+            yield from self._window_gauges(self.window)
+
+    def _window_gauges(self, window: WindowRecord) -> Iterator[GaugeMetricFamily]:
+        def gauge(
+            name: str, description: str, labels: Sequence[str], values: Mapping[Any, float]
+        ) -> GaugeMetricFamily:
+            return self._gauge(
+                f"window_{name}", f"{description}, in the newest closed window", labels, values
+            )
+
         low, high = window["ood_rate_interval"]
         end = datetime.fromisoformat(window["end"]).timestamp()
         for name, description, value in (
@@ -87,26 +121,22 @@ class WatcherMetrics(Collector):
             ("flagged", "Texts flagged", window["flagged"]),
             ("end_timestamp_seconds", "The end", end),
         ):
-            yield self._gauge(name, description, (), {(): value})
+            yield gauge(name, description, (), {(): value})
         for kind, rates in (("class", window["by_class"]), ("segment", window.get("by_segment", {}))):
             shares = {(name,): rate["ood_rate"] for name, rate in rates.items()}
-            yield self._gauge(f"{kind}_ood_rate", f"The share flagged by {kind}", (kind,), shares)
+            yield gauge(f"{kind}_ood_rate", f"The share flagged by {kind}", (kind,), shares)
             counts = {(name,): rate["scored"] for name, rate in rates.items()}
-            yield self._gauge(f"{kind}_scored", f"Texts scored by {kind}", (kind,), counts)
+            yield gauge(f"{kind}_scored", f"Texts scored by {kind}", (kind,), counts)
         if accuracy := window.get("accuracy"):
-            yield self._gauge("accuracy_estimate", "The estimated accuracy", (), {(): accuracy["estimate"]})
-            yield self._gauge("accuracy_reliable", "1 if that can be trusted", (), {(): accuracy["reliable"]})
+            yield gauge("accuracy_estimate", "The estimated accuracy", (), {(): accuracy["estimate"]})
+            yield gauge("accuracy_reliable", "1 if that can be trusted", (), {(): accuracy["reliable"]})
         layers = {(f"{layer:02}",): score for layer, score in enumerate(window["layers"])}
-        yield self._gauge("layer_score", "The mean score by layer", ("layer",), layers)
+        yield gauge("layer_score", "The mean score by layer", ("layer",), layers)
 
     def _gauge(
         self, name: str, description: str, labels: Sequence[str], values: Mapping[Any, float]
     ) -> GaugeMetricFamily:
-        family = GaugeMetricFamily(
-            f"layerwatch_window_{name}",
-            f"{description}, in the newest closed window",
-            labels=["monitor", *labels],
-        )
+        family = GaugeMetricFamily(f"layerwatch_{name}", description, labels=["monitor", *labels])
         for label_values, value in values.items():
             family.add_metric([self._monitor, *label_values], value)
         return family

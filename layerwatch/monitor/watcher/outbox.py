@@ -1,8 +1,8 @@
-"""Delivers incidents to receivers outside Kafka, each from a thread of its own."""
+"""Delivers alerts to receivers outside Kafka, each from a thread of its own."""
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from queue import SimpleQueue
 from threading import Event, Thread
@@ -29,17 +29,21 @@ class PendingRecord:
 class Outbox:
     """The list of pending records is part of the watcher's state, and only its thread changes it."""
 
-    def __init__(self, receivers: Mapping[str, Receiver]) -> None:
+    def __init__(self, receivers: Mapping[str, Receiver], without_notices: Collection[str] = ()) -> None:
+        """The receivers named in `without_notices` get incidents only."""
         self._workers = {name: _Worker(name, receiver) for name, receiver in receivers.items()}
+        self._without_notices = without_notices
 
     def add(self, pending: list[PendingRecord], record: Alert) -> list[PendingRecord]:
-        """Returns the oldest records, if they had to be dropped to make room."""
-        if self._workers and record["type"] == "incident":
-            pending.append(PendingRecord(record, list(self._workers)))
-        dropped, pending[:] = pending[:-MAX_PENDING], pending[-MAX_PENDING:]
+        """Returns what had to be dropped to make room: the oldest records, but notices and updates first."""
+        is_notice = record["type"] in ("surge", "ageing")
+        if owed := [name for name in self._workers if not (is_notice and name in self._without_notices)]:
+            pending.append(PendingRecord(record, owed))
+        dropped = sorted(pending, key=lambda each: each.record["type"] == "incident")[:-MAX_PENDING]
         for each in dropped:
-            key, owed = each.record["idempotency_key"], " and ".join(each.owed)
-            log.error("Giving up on sending %s to %s. It is on the alerts topic.", key, owed)
+            pending.remove(each)
+            key, names = each.record["idempotency_key"], " and ".join(each.owed)
+            log.error("Giving up on sending %s to %s. It is on the alerts topic.", key, names)
         return dropped
 
     def sync(self, pending: list[PendingRecord]) -> bool:
@@ -113,7 +117,7 @@ class _Worker:
             # Only our own errors are known to hold no secret.
             problem = str(error) if isinstance(error, ServiceError | InputError) else type(error).__name__
             if problem != self._problem:
-                log.warning("Cannot deliver an incident to %s, and will try again: %s", self._name, problem)
+                log.warning("Cannot deliver an alert to %s, and will try again: %s", self._name, problem)
             self._problem = problem
             return False
         self._problem = None

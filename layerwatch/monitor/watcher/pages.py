@@ -4,9 +4,14 @@ from dataclasses import dataclass, field
 
 from layerwatch.monitor.records.incident import IncidentRecord
 from layerwatch.monitor.records.incident_text import extent, headline
+from layerwatch.text import printable
 
 _MAX_RESOLVED = 20
 _KEYWORDS = 3
+
+
+def topic_of(keywords: list[str]) -> str:
+    return printable(", ".join(keywords[:_KEYWORDS]))
 
 
 @dataclass
@@ -22,7 +27,7 @@ class Page:
 
     @classmethod
     def of(cls, record: IncidentRecord) -> "Page":
-        topic = next((", ".join(g["keywords"][:_KEYWORDS]) for g in record["groups"] if g["keywords"]), "")
+        topic = next((topic_of(group["keywords"]) for group in record["groups"] if group["keywords"]), "")
         return cls(record["signal"], record["onset"], f"{headline(record)} {extent(record)}", topic)
 
 

@@ -1,4 +1,4 @@
-"""Who is told of an incident, beside the alerts topic, and in what form."""
+"""Who is told of an alert, beside the alerts topic, and in what form."""
 
 import logging
 
@@ -6,9 +6,10 @@ from layerwatch.connectors.grafana import Grafana
 from layerwatch.connectors.webhook import Webhook, slack_message
 from layerwatch.errors import InputError
 from layerwatch.monitor.config.section import revealed
-from layerwatch.monitor.config.settings import GrafanaSettings, Settings, WebhookSettings
+from layerwatch.monitor.config.settings import GrafanaSettings, ReviewSettings, Settings, WebhookSettings
 from layerwatch.monitor.records.alerts import Alert
 from layerwatch.monitor.records.incident_text import details, headline
+from layerwatch.monitor.records.notice_text import notice_details, notice_headline
 from layerwatch.monitor.watcher.outbox import Receiver
 from layerwatch.times import parse_time
 
@@ -16,20 +17,21 @@ log = logging.getLogger(__name__)
 
 
 def receivers(settings: Settings) -> dict[str, Receiver]:
-    found = {"webhook": _webhook(settings.webhook), "grafana": _grafana(settings.grafana)}
+    found = {"webhook": _webhook(settings.webhook, settings.review), "grafana": _grafana(settings.grafana)}
     return {name: receiver for name, receiver in found.items() if receiver is not None}
 
 
-def _webhook(settings: WebhookSettings) -> Receiver | None:
+def _webhook(settings: WebhookSettings, review: ReviewSettings) -> Receiver | None:
     if not settings.url:
         return None
     webhook = Webhook(settings.url.get_secret_value(), revealed(settings.token), settings.timeout_seconds)
 
     def send(record: Alert) -> None:
-        assert record["type"] == "incident"
         key = record["idempotency_key"]
         if settings.format == "slack":
-            webhook.post(slack_message(headline(record), details(record), f"Incident {key}"), key)
+            first, *rest = _lines(record)
+            kind = "Notice" if record["type"] in ("surge", "ageing") else "Incident"
+            webhook.post(slack_message(first, rest, f"{kind} {key}", console_link(record, review)), key)
         else:
             webhook.post(record, key)
 
@@ -50,13 +52,25 @@ def _grafana(settings: GrafanaSettings) -> Receiver | None:
         return None
 
     def send(record: Alert) -> None:
-        assert record["type"] == "incident"
-        grafana.put_annotation(
-            f"incident-{record['id']}",
-            ["layerwatch", record["monitor"]],
-            parse_time(record["onset"]),
-            parse_time(record["end"] or record["onset"]),
-            [headline(record), *details(record)],
-        )
+        start = record["time"] if record["type"] == "ageing" else record["onset"]
+        end = start if record["type"] == "ageing" else record["end"] or start
+        # An incident's later records replace its annotation, since they have the same key.
+        key = f"{record['type'].removesuffix('_update')}-{record['id']}"
+        tags = ["layerwatch", record["monitor"]]
+        grafana.put_annotation(key, tags, parse_time(start), parse_time(end), _lines(record))
 
     return send
+
+
+def console_link(record: Alert, review: ReviewSettings) -> str:
+    if record["type"] == "ageing":
+        return review.link("incident", "").partition("#")[0]
+    return review.link("surge" if record["type"] == "surge" else "incident", record["id"])
+
+
+def _lines(record: Alert) -> list[str]:
+    """A headline, and then the details."""
+    if record["type"] == "surge" or record["type"] == "ageing":
+        return [notice_headline(record), *notice_details(record)]
+    acknowledged = ["It has been acknowledged."] if record.get("acknowledged") and not record["end"] else []
+    return [headline(record), *acknowledged, *details(record)]

@@ -19,6 +19,16 @@ from tests.support.streams import one_incident
 
 OPENED, RESOLVED = one_incident("<!channel> *refund*")
 
+SURGE = {name: OPENED[name] for name in ("monitor", "state", "onset", "end")} | {
+    "type": "surge",
+    "id": "s1",
+    "idempotency_key": "s1/opened",
+    "share": 0.4,
+    "share_before": 0.01,
+    "keywords": ["parcel"],
+    "examples": ["<!here> my parcel"],
+}
+
 
 def webhooks(**settings):
     return receivers(Settings(profile="p", kafka={"topics": {"input": "in"}}, webhook=settings))
@@ -106,9 +116,36 @@ def test_a_record_counts_as_delivered_though_that_happened_while_the_partition_w
 def test_a_full_outbox_gives_up_the_oldest_and_says_so(caplog):
     pending = []
     with closing(Outbox({"webhook": print})) as outbox:
-        dropped = [outbox.add(pending, {"idempotency_key": f"key-{n}"}) for n in range(MAX_PENDING + 1)]
+        dropped = [
+            outbox.add(pending, OPENED | {"idempotency_key": f"key-{n}"}) for n in range(MAX_PENDING + 1)
+        ]
     assert (len(pending), [len(some) for some in dropped[-2:]]) == (MAX_PENDING, [0, 1])
     assert "key-0 to webhook" in caplog.text
+
+
+def test_notices_go_only_where_they_are_wanted_and_never_push_an_incident_out():
+    pending = []
+    with closing(Outbox({"webhook": print, "grafana": print}, without_notices=["webhook"])) as outbox:
+        outbox.add(pending, OPENED)
+        for n in range(MAX_PENDING):
+            outbox.add(pending, SURGE | {"idempotency_key": f"surge-{n}"})
+    assert [(each.record["idempotency_key"], each.owed) for each in pending[:2]] == [
+        (OPENED["idempotency_key"], ["webhook", "grafana"]),
+        ("surge-1", ["grafana"]),
+    ]
+
+
+def test_slack_gets_a_link_to_the_console_and_a_surges_examples_as_text():
+    settings = {"profile": "p", "kafka": {"topics": {"input": "in"}}, "review": {"url": "https://lw.test/a/"}}
+    with hook() as server:
+        send = receivers(Settings(**settings, webhook={"url": server.url, "format": "slack"}))["webhook"]
+        send(OPENED)
+        send(SURGE)
+    incident, surge = (post.body["blocks"] for post in server.posts)
+    assert incident[2]["elements"][1]["text"] == f"https://lw.test/a/#incident={OPENED['id']}"
+    assert surge[2]["elements"][1]["text"] == "https://lw.test/a/#surge=s1"
+    assert "40% of messages on one topic" in surge[0]["text"]["text"]
+    assert surge[1]["text"]["text"] == 'Keywords: parcel.\n"&lt;!here&gt; my parcel"'
 
 
 def test_drift_fires_the_alert_and_reaches_the_webhook_across_a_kill(topics, profile, tmp_path):
@@ -133,13 +170,19 @@ def test_drift_fires_the_alert_and_reaches_the_webhook_across_a_kill(topics, pro
             eventually(lambda: first.metric("drift_tested_total") == len(NORMAL))
             assert (first.metric("drift_active"), topics.raw(".alerts")) == (0, [])
             topics.send(STRANGE, partition=0)
-            assert eventually(lambda: alerts("firing"))[0]["monitor"] == "test"
+            page, id = eventually(lambda: alerts("firing"))[0], topics.read(".alerts")[0]["id"]
+            assert (page["monitor"], page["incident"], page["link"].partition("#")[2]) == (
+                "test",
+                id,
+                f"incident={id}",
+            )
+            assert "Drift in test" in page["summary"]
             eventually(lambda: receiver.posts)  # it hangs, and the watcher goes on
             topics.send(STRANGE, partition=0)
             eventually(lambda: first.metric("drift_tested_total") == len(NORMAL) + 80)
             assert first.metric("notices_waiting") == 1
             # The rule looks back in steps of 5 s. A real scrape lasts longer than that, but not one of ours.
-            eventually(lambda: server.values("last_over_time(layerwatch_drift_active[10m:5s])") == [1])
+            eventually(lambda: server.values("last_over_time(layerwatch_incident_open[10m:5s])") == [1])
         eventually(lambda: server.values("up") == [0])
         receiver.status = 503
 

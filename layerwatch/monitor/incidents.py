@@ -1,0 +1,83 @@
+"""Looks at a running monitor's incidents, and sends its watcher commands, from another process."""
+
+import time
+from contextlib import closing
+from threading import Event
+from typing import Literal
+
+import msgspec
+
+from layerwatch.connectors.kafka.client import KafkaFailure
+from layerwatch.connectors.kafka.delivery import Delivery
+from layerwatch.connectors.kafka.interface import Output
+from layerwatch.errors import InputError, ServiceError
+from layerwatch.monitor.cluster import cluster_for
+from layerwatch.monitor.config.settings import Settings
+from layerwatch.monitor.records.command import CommandRecord
+from layerwatch.monitor.watcher.ledger import Ledger
+from layerwatch.monitor.watcher.pages import Page
+
+_ANSWER_SECONDS = 30.0
+
+
+class Incidents:
+    """Reads the watcher's checkpoint, which is saved after each record of an incident."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._cluster = settings, cluster_for(settings.kafka)
+
+    def pages(self) -> dict[str, Page]:
+        """The open incidents and the latest resolved ones, by id, oldest first."""
+        settings, topic = self._settings, self._settings.kafka.topics.state
+        try:
+            exists = topic in self._cluster.topic_names()
+            saved = (
+                self._cluster.latest(topic, settings.name, settings.kafka.console_group_id)
+                if exists
+                else None
+            )
+        except KafkaFailure as failure:
+            raise ServiceError(
+                f"Cannot read the topic {topic} at {self._cluster.servers}: {failure}."
+            ) from failure
+        if saved is None:
+            raise InputError(
+                f"The topic {topic} has no checkpoint of a monitor named {settings.name}. Has it run?"
+            )
+        try:
+            return Ledger(settings.name, settings.window, saved, settings.drift).state.pages.by_id
+        except ValueError as error:
+            raise ServiceError(f"Cannot use the checkpoint in the topic {topic}: {error}.") from error
+
+    def choose(self, id: str | None) -> str:
+        """The open incident whose id starts with `id`; without one, the only open incident."""
+        pages = {each: page for each, page in self.pages().items() if each.startswith(id or "")}
+        match [each for each, page in pages.items() if page.reason is None]:
+            case [only]:
+                return only
+            case []:
+                which = f" with the id {id}" if id else ""
+                raise InputError(f"There is no open incident{which}. `layerwatch incident list` shows them.")
+            case several:
+                raise InputError(f"Several incidents are open. Name one: {', '.join(several)}.")
+
+    def send(self, action: Literal["ack", "accept"], id: str) -> Page:
+        """Returns the incident once the watcher has obeyed, or has resolved it anyway."""
+        settings, timed_out = self._settings, Event()
+        timed_out.set()  # so that it waits only a few seconds for Kafka
+        command = CommandRecord(schema=1, type="command", monitor=settings.name, action=action, incident=id)
+        output = Output(
+            settings.kafka.topics.scores, settings.name, msgspec.json.encode(command), partition=0
+        )
+        with closing(Delivery(self._cluster, timed_out, lambda problem: None, None)) as delivery:
+            delivery.confirm([output])
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        while time.monotonic() < deadline:
+            page = self.pages().get(id)
+            if page and (page.reason or (action == "ack" and page.acknowledged)):
+                return page
+            time.sleep(0.5)
+        raise ServiceError(
+            f"The watcher has not answered in {_ANSWER_SECONDS:g} seconds. The command is on "
+            f"{output.topic}, and takes effect when a watcher reads it."
+        )
