@@ -22,6 +22,7 @@ from layerwatch.monitor.records.dead_letter import DeadLetterRecord
 from layerwatch.monitor.records.review import ReferenceText, ReviewRecord, Source
 from layerwatch.monitor.records.scores import ProgressRecord, ScoredMessage, ScoresRecord
 from layerwatch.monitor.scorer.failing_texts import Judged
+from layerwatch.monitor.scorer.timestamps import event_time
 from layerwatch.text import clean, digest, joined, parts
 
 _SNIPPET_CHARS = 160
@@ -32,7 +33,6 @@ _NEIGHBOUR_CHARS, _NEIGHBOUR_MARGIN = 300, 64  # the longest name before an @
 _SEGMENT_CHARS, _SEGMENT_MARGIN = 64, 32  # longer than a card or phone number
 _BASELINE_MS = 60_000  # it is repeated, for a watcher that starts where retention has cut the topic
 _DAY_MS = 86_400_000
-_CLOCK_SKEW_MS = 5_000  # a timestamp further ahead than this is wrong, and becomes the time of scoring
 
 
 class RecordWriter:
@@ -204,7 +204,6 @@ class RecordWriter:
         return Output(self._topics.scores, self._name, msgspec.json.encode(record), partition=0)
 
     def _scored(self, message: Message, verdict: Verdict, now: int) -> ScoredMessage:
-        stamp = message.record.timestamp
         scored: ScoredMessage = {
             "score": verdict.score,
             "p_value": verdict.p_value,
@@ -212,7 +211,7 @@ class RecordWriter:
             "prediction": verdict.prediction,
             "confidence": verdict.confidence,
             "offset": message.record.offset,
-            "time": now if stamp is None or stamp > now + _CLOCK_SKEW_MS else stamp,
+            "time": event_time(message.record.timestamp, now),
             "hash": digest(message.text).hex(),
             "segment": self._segment(message.segment),
             "layers": verdict.layers,

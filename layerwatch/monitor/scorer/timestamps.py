@@ -1,0 +1,28 @@
+"""Chooses a message's event time from its Kafka timestamp, which a producer may have got wrong."""
+
+from typing import Literal, TypeAlias
+
+TimestampFault: TypeAlias = Literal["missing", "future", "seconds", "ancient"]
+
+_CLOCK_SKEW_MS = 5_000  # a timestamp further ahead than this is wrong
+_YEAR_1973_MS = 10**11  # as seconds, it is thousands of years ahead
+_YEAR_2001_MS = 10**12
+
+
+def timestamp_fault(stamp: int | None, now: int) -> TimestampFault | None:
+    """A replay's `now` follows its file, so times that count up from 1970 are no fault there."""
+    if stamp is None:
+        return "missing"
+    if stamp > now + _CLOCK_SKEW_MS:
+        return "future"
+    if stamp < _YEAR_1973_MS and now >= _YEAR_2001_MS:
+        return "seconds" if _YEAR_2001_MS <= stamp * 1000 <= now + _CLOCK_SKEW_MS else "ancient"
+    return None
+
+
+def event_time(stamp: int | None, now: int) -> int:
+    """In ms. Seconds are converted, and any other wrong timestamp becomes `now`, the time of scoring."""
+    fault = timestamp_fault(stamp, now)
+    if stamp is None or fault in ("future", "ancient"):
+        return now
+    return stamp * 1000 if fault else stamp
