@@ -7,6 +7,7 @@ from msgspec import Meta
 from layerwatch.monitor.records.fields import Count
 
 Signal: TypeAlias = Literal["ood", "confidence", "class_mix", "adwin", "surge"]
+Reason: TypeAlias = Literal["recovered", "accepted", "new_profile"]
 
 # `class` is a keyword, so these two cannot use the class syntax.
 ClassShare = TypedDict("ClassShare", {"class": str, "share": float})
@@ -28,11 +29,21 @@ class LayerShift(TypedDict):
     scores: list[float]
 
 
+class SurgeSummary(TypedDict):
+    id: str
+    onset: str
+    size: int
+    share: float
+    share_before: float
+    keywords: list[str]
+    examples: list[str]
+
+
 class IncidentRecord(TypedDict):
     schema: Literal[1]
     type: Literal["incident", "incident_update"]
     state: NotRequired[Literal["opened", "resolved"]]  # an update has none
-    reason: NotRequired[Literal["recovered", "accepted", "new_profile"]]  # on resolving
+    reason: NotRequired[Reason]  # on resolving
     acknowledged: NotRequired[bool]
     id: str
     idempotency_key: str
@@ -51,6 +62,7 @@ class IncidentRecord(TypedDict):
     tested: int
     flagged: int
     rate_before: float
+    from_start: NotRequired[bool]  # no normal traffic came first, so `rate_before` is the baseline's
     rate_after: float
     ood_share: float
     risen_classes: list[RisenClass]
@@ -58,3 +70,4 @@ class IncidentRecord(TypedDict):
     groups: list[FlagGroup]
     classes: list[ClassShare]
     layers: LayerShift
+    surge: NotRequired[SurgeSummary]  # with the signal `surge`; its topic is also the first group

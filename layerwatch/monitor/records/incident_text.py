@@ -10,6 +10,12 @@ _SIGNALS = {
     "adwin": "a rising score",
     "surge": "many messages on one topic",
 }
+_RESOLVED = {
+    "recovered": "Drift in {where} is over. It lasted from {onset} to {end}.",
+    "accepted": "The incident in {where} is closed: the traffic since {onset} was accepted as usual.",
+    "new_profile": "The incident in {where} is closed because the baseline changed: "
+    "the traffic matches the new profile.",
+}
 _MOVED = {
     "early": "Early layers moved, which suggests another style, language or domain.",
     "late": "Late layers moved, which suggests new meaning in the usual style.",
@@ -23,17 +29,31 @@ def headline(record: IncidentRecord) -> str:
         more = ", ..." if len(record["segments"]) > 3 else ""
         where += f" ({', '.join(record['segments'][:3])}{more})"
     if record.get("state") == "resolved":
-        return printable(f"Drift in {where} is over. It lasted from {record['onset']} to {record['end']}.")
+        return printable(_RESOLVED[record.get("reason", "recovered")].format(where=where, **record))
     what = " and ".join(_SIGNALS[signal] for signal in record["signals"])
+    if record.get("from_start"):
+        return printable(f"Traffic in {where} differs from the calibration, and has from the start: {what}.")
     return printable(f"Drift in {where} since {record['onset']}: {what}.")
 
 
 def extent(record: IncidentRecord) -> str:
     """Also free of message text."""
-    return (
-        f"Flags went from {record['rate_before']:.1%} to {record['rate_after']:.1%} of "
-        f"{record['tested']:,} messages; about {record['ood_share']:.0%} are out of distribution."
-    )
+    sentences = []
+    if surge := record.get("surge"):
+        sentences.append(
+            f"One topic is {surge['share']:.0%} of messages, against {surge['share_before']:.1%} before."
+        )
+    if record["signals"] != ["surge"]:
+        before, after = f"{record['rate_before']:.1%}", f"{record['rate_after']:.1%} of {record['tested']:,}"
+        flags = (
+            f"Flags are {after} messages, where the baseline has {before}"
+            if record.get("from_start")
+            else f"Flags went from {before} to {after} messages"
+        )
+        sentences.append(
+            f"{flags}; about {record['ood_share']:.0%} are out of distribution beyond the usual."
+        )
+    return " ".join(sentences)
 
 
 def details(record: IncidentRecord, groups: int = 3) -> list[str]:
@@ -45,9 +65,11 @@ def details(record: IncidentRecord, groups: int = 3) -> list[str]:
     ]
     if moved := _MOVED.get(record["layers"]["moved"]):
         lines.append(moved)
-    if classes := record["classes"][:3]:
+    if record["signals"] != ["surge"] and (classes := record["classes"][:3]):
         lines.append("Flags land in " + ", ".join(f"{c['class']} ({c['share']:.0%})" for c in classes) + ".")
-    for group in record["groups"][:groups]:
+    topic = record.get("surge", {}).get("examples")
+    for place, group in enumerate(record["groups"][:groups]):
+        what = "messages" if topic and place == 0 else "flags"
         about = f" about {', '.join(group['keywords'][:3])}" if group["keywords"] else ""
-        lines.append(f'{group["size"]:,} flags{about}, such as "{group["examples"][0]}"')
+        lines.append(f'{group["size"]:,} {what}{about}, such as "{group["examples"][0]}"')
     return list(map(printable, lines))

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from layerwatch.detectors.drift.groups import Group, find_groups
-from layerwatch.monitor.records.incident import ClassShare, FlagGroup, LayerShift
+from layerwatch.monitor.records.incident import ClassShare, FlagGroup, LayerShift, SurgeSummary
 from layerwatch.monitor.watcher.drift.flags import Flag
 from layerwatch.times import iso
 
@@ -24,6 +24,18 @@ def describe_groups(flags: Sequence[Flag], flagged: int) -> list[FlagGroup]:
     """`flags` are a sample of `flagged` messages, and sizes are scaled up to that."""
     groups = groups_of(flags)[:_GROUPS]
     return [_describe([flags[i] for i in g.members], g.keywords, flagged / len(flags)) for g in groups]
+
+
+def surge_groups(surge: SurgeSummary) -> list[FlagGroup]:
+    """Its topic as a group, unless redaction has left it no examples."""
+    group: FlagGroup = {
+        "size": surge["size"],
+        "keywords": surge["keywords"],
+        "examples": surge["examples"],
+        "first_seen": surge["onset"],
+        "classes": [],
+    }
+    return [group] if surge["examples"] else []
 
 
 def groups_of(flags: Sequence[Flag]) -> list[Group]:

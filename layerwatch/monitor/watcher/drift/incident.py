@@ -3,13 +3,22 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from layerwatch.monitor.records.incident import IncidentRecord, RisenClass, Signal
-from layerwatch.monitor.watcher.drift.explanation import class_shares, describe_groups, layer_shift
+from layerwatch.detectors.drift.tail import Tail
+from layerwatch.monitor.records.incident import IncidentRecord, Reason, RisenClass, Signal, SurgeSummary
+from layerwatch.monitor.records.surge import SurgeRecord
+from layerwatch.monitor.watcher.drift.explanation import (
+    class_shares,
+    describe_groups,
+    layer_shift,
+    surge_groups,
+)
 from layerwatch.monitor.watcher.drift.flags import FlagSample
+from layerwatch.monitor.watcher.drift.live import LiveMessage
 from layerwatch.monitor.watcher.drift.scope import TestedMessage
 from layerwatch.times import iso
 
 _FIRST_UPDATE = 100  # flags; each later one needs four times as many
+_CONFIRMING = 200  # messages; a drift that goes on for this many under a new profile has outlasted the change
 
 
 @dataclass
@@ -25,6 +34,12 @@ class Tally:
     @classmethod
     def of(cls, messages: list[TestedMessage], excess: list[float]) -> "Tally":
         flagged, total = sum([m.flagged for m in messages]), sum([excess[m.ood] for m in messages])
+        return cls(len(messages), flagged, total, messages[-1].position, messages[-1].time)
+
+    @classmethod
+    def of_live(cls, messages: list[LiveMessage], tail: Tail, excess: list[float]) -> "Tally":
+        total = sum([excess[value] for value in tail.bins([m.score for m in messages])])
+        flagged = sum([m.flagged for m in messages])
         return cls(len(messages), flagged, total, messages[-1].position, messages[-1].time)
 
     def __add__(self, later: "Tally") -> "Tally":
@@ -49,6 +64,34 @@ class Incident:
     sample: FlagSample = field(default_factory=FlagSample)
     risen_classes: list[RisenClass] = field(default_factory=list)
     next_update: int = _FIRST_UPDATE
+    from_start: bool = False  # no normal traffic was seen before the onset
+    new_profile_at: int | None = None  # `running.tested` when the profile last changed
+    surges: list[str] = field(default_factory=list)  # the ids of those that hold it open
+    surge: SurgeSummary | None = None  # the first that joined
+
+    @property
+    def counts_all_traffic(self) -> bool:
+        return None in self.holding or not self.holding
+
+    @property
+    def reason(self) -> Reason:
+        """Why the tests now find traffic normal."""
+        changed = self.new_profile_at
+        is_new = changed is not None and self.strange.tested - changed < _CONFIRMING
+        return "new_profile" if is_new and self.signals != ["surge"] else "recovered"
+
+    def follow(self, surge: SurgeRecord) -> None:
+        """Takes the latest figures of its first surge."""
+        if self.surge is None or self.surge["id"] == surge["id"]:
+            self.surge = {
+                "id": surge["id"],
+                "onset": surge["onset"],
+                "size": surge["size"],
+                "share": surge["share"],
+                "share_before": surge["share_before"],
+                "keywords": list(surge["keywords"]),
+                "examples": surge["examples"][:3],
+            }
 
     def update_is_due(self) -> bool:
         if self.strange.flagged < self.next_update:
@@ -66,7 +109,8 @@ class Incident:
     ) -> IncidentRecord:
         """Without a `state`, the record is an update."""
         tally = self.strange
-        share = max(0.0, tally.excess / tally.tested)
+        tested = max(1, tally.tested)  # a surge needs no baseline, so none may have been tested
+        share = max(0.0, tally.excess / tested)
         flags = [flag for flag in self.sample.flags if flag.position <= tally.position][: tally.flagged]
         record: IncidentRecord = {
             "schema": 1,
@@ -88,14 +132,18 @@ class Incident:
             "tested": tally.tested,
             "flagged": tally.flagged,
             "rate_before": round(self.rate_before, 4),
-            "rate_after": round(tally.flagged / tally.tested, 4),
+            "from_start": self.from_start,
+            "rate_after": round(tally.flagged / tested, 4),
             "ood_share": round(share, 4),
             "risen_classes": self.risen_classes,
             "sampled": len(flags),
             "groups": describe_groups(flags, tally.flagged),
             "classes": class_shares(flags),
-            "layers": layer_shift(flags, share),
+            "layers": layer_shift(flags, 0.0 if self.signals == ["surge"] else share),
         }
         if state:
             record["state"] = state
+        if surge := self.surge:
+            record["surge"] = surge
+            record["groups"] = surge_groups(surge) + (record["groups"] if self.signals != ["surge"] else [])
         return record

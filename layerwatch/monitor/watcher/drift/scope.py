@@ -66,7 +66,7 @@ class Scope:
         self.segment, self._state = segment, state
         self.pending, self.history = state.pending, state.history
         own = baseline.everything if segment is None else baseline.segments.get(segment)
-        self._norm = norm = own or baseline.everything
+        self.norm = norm = own or baseline.everything
         self.excess = norm.scores.excess()
         self._memory = _MEMORY if segment is None else min(_MEMORY, _SEGMENTS_MEMORY // settings.max_segments)
         self._classes: dict[str | None, int] = {label: i for i, label in enumerate(baseline.classes)}
@@ -93,11 +93,11 @@ class Scope:
 
     def would_alarm(self) -> bool:
         """Whether the pending messages would raise the main alarm, which need not wait for a full block."""
-        return self._ood.would_alarm(self._norm.scores.bins([message.score for message in self.pending]))
+        return self._ood.would_alarm(self.norm.scores.bins([message.score for message in self.pending]))
 
     def test_pending(self, has_all_traffic: bool = True) -> list[Signal]:
         """Returns the signals that alarm. The class mix means nothing while a segment is left out."""
-        norm, block = self._norm, self.pending.copy()
+        norm, block = self.norm, self.pending.copy()
         self.pending.clear()
         self._state.probation = max(0, self._state.probation - len(block))
         scores, unused, rare = [m.score for m in block], [0] * len(block), len(self._classes)

@@ -2,8 +2,11 @@
 
 import hashlib
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from operator import attrgetter
 from typing import Literal
 
 from layerwatch.detectors.drift.base import BLOCK
@@ -11,13 +14,15 @@ from layerwatch.detectors.drift.tail import TailState
 from layerwatch.monitor.config.drift import DriftSettings
 from layerwatch.monitor.records.alerts import Alert
 from layerwatch.monitor.records.baseline import Baseline
-from layerwatch.monitor.records.incident import IncidentRecord, Signal
+from layerwatch.monitor.records.incident import IncidentRecord, Reason, Signal
 from layerwatch.monitor.records.scores import ScoredMessage
+from layerwatch.monitor.records.surge import SurgeRecord
 from layerwatch.monitor.watcher.drift.flags import Flag, FlagSample
 from layerwatch.monitor.watcher.drift.incident import Incident, Tally
+from layerwatch.monitor.watcher.drift.live import FULL_ROWS, LiveBaseline, LiveMessage, since
 from layerwatch.monitor.watcher.drift.repeats import Repeats
 from layerwatch.monitor.watcher.drift.scope import PendingMessage, Scope, ScopeState, TestedMessage
-from layerwatch.monitor.watcher.surges.tracker import Surges, SurgeState
+from layerwatch.monitor.watcher.surges.tracker import SurgeEvent, Surges, SurgeState
 
 OTHER_SEGMENTS = "(other)"
 MAX_OPEN = 5  # incidents; a further shift joins the newest
@@ -28,7 +33,7 @@ _BASELINES = 3
 _SWITCH_LEAD = 100  # messages in a row that switch the tests back to an earlier profile
 _PROBATION = 2_000  # messages in which new tests can find again what the slower signals had found
 _SAME_SHIFT = 200  # messages; onsets this close may belong to one shift
-_FEW_BEFORE = 30  # messages; with fewer, the rate before is the profile's stated one
+_FEW_BEFORE = 30  # messages; with fewer, the rate before is the baseline's
 _SWEEP_MESSAGES = 100  # messages
 _SILENT_MS = 86_400_000
 _MAX_PAUSE_MS = 3_600_000  # the most that a pause in all traffic adds to a segment's silence
@@ -50,6 +55,9 @@ class DriftState:
     recent: list[Flag] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)  # open
     surges: SurgeState = field(default_factory=SurgeState)
+    live: list[LiveMessage] = field(default_factory=list)
+    accepted: LiveBaseline | None = None
+    was_normal: bool = False  # some traffic has matched a baseline
 
 
 class Drift:
@@ -61,7 +69,8 @@ class Drift:
         self._incident_of = {scope: incident for incident in state.incidents for scope in incident.holding}
         self._records: list[Alert] = []
         self.surges = Surges(monitor, settings.surges, state.surges)
-        self._time = 0
+        self._time = state.latest
+        self._source = ""  # a digest of the tested profile and its baseline
         self._tested = self._repeated = 0
         if state.profile:
             self._switch_to(state.profile)
@@ -95,22 +104,21 @@ class Drift:
                     state.heard = {name: heard + pause - _MAX_PAUSE_MS for name, heard in state.heard.items()}
             if position % _SWEEP_MESSAGES == 0:
                 self._forget_silent_segments()
+                self._grow_baseline()
             if (segment := entry["segment"]) is not None:
                 if segment not in state.heard:
                     segment = entry["segment"] = self._admit(segment)
                 state.heard[segment] = state.latest
             for event in self.surges.observe(entry, position):
-                if event.kind != "major":
-                    self._records.append(event.record)
+                self._follow_surge(event)
             if (profile != state.profile or state.lead) and not self._is_tested(profile):
                 continue
             if horizon and not state.repeats.counts(entry["hash"], position, horizon):
                 self._repeated += 1
-            elif self._scopes:
+            elif state.profile:
                 self._tested += 1
                 self._enqueue(entry, position)
-        records, self._records = self._records, []
-        return records
+        return self._take_records()
 
     def updates(self) -> list[IncidentRecord]:
         """Each open incident as it stands."""
@@ -118,7 +126,20 @@ class Drift:
 
     def accept(self, incident_id: str) -> list[Alert]:
         """Make the live traffic the baseline, and resolve that incident. Returns the records to publish."""
-        return []
+        state = self.state
+        if (incident := next((each for each in state.incidents if each.id == incident_id), None)) is None:
+            return []
+        for segment in incident.holding:
+            del self._incident_of[segment]
+        incident.strange = incident.running
+        self._resolve(incident, "accepted")
+        if state.profile:
+            norms = {} if incident.everywhere else self._usual.segments
+            kept = {name: norm for name, norm in norms.items() if name not in incident.segments}
+            state.accepted = LiveBaseline(self._source, incident.onset[0], kept)
+            self._grow_baseline()
+            self._restart_all()
+        return self._take_records()
 
     def take_counts(self) -> tuple[int, int]:
         """The messages tested, and those skipped as repeats, since the last call."""
@@ -133,13 +154,48 @@ class Drift:
         state, settings = self.state, self._settings
         baseline, signals = state.baselines[profile].key(), sorted(settings.extra_signals)
         terms = _digest(f"({profile!r}, {baseline}, {signals}, {settings.min_ood_share})")
-        state.profile, self._scopes = profile, {}
+        source = _digest(f"({profile!r}, {baseline})")
+        if self._source not in ("", source):
+            state.live = []
+            for incident in state.incidents:
+                incident.new_profile_at = incident.running.tested
+        state.profile, self._source = profile, source
         if terms != state.terms:
-            state.terms, state.segments, state.recent, state.repeats = terms, {}, [], Repeats()
-            for segment in (None, *self._incident_of):
-                self._restart(segment)
-        for segment, saved in ((None, state.everything), *state.segments.items()):
-            self._scopes[segment] = Scope(segment, state.baselines[profile], settings, saved)
+            state.terms, state.recent, state.repeats = terms, [], Repeats()
+            self._restart_all()
+        self._scopes = {
+            segment: Scope(segment, self._usual, settings, saved)
+            for segment, saved in ((None, state.everything), *state.segments.items())
+        }
+
+    @property
+    def _accepted(self) -> LiveBaseline | None:
+        accepted = self.state.accepted
+        return accepted if accepted and accepted.replaces == self._source else None
+
+    @property
+    def _usual(self) -> Baseline:
+        """The baseline that traffic is tested against."""
+        accepted = self._accepted
+        return (accepted and accepted.baseline) or self.state.baselines[self.state.profile]
+
+    def _grow_baseline(self) -> None:
+        """Traffic that is accepted early has few messages to its name, and tests on those would be slow."""
+        accepted = self._accepted
+        if accepted is None or accepted.rows >= FULL_ROWS or (accepted.rows and self._incident_of):
+            return
+        if accepted.grow(self._usual, self._live_since(accepted.start, None)):
+            self._restart_all()
+
+    def _live_since(self, position: int, incident: Incident | None) -> list[LiveMessage]:
+        """Without the segments of any other incident."""
+        others = {s for s, held in self._incident_of.items() if s is not None and held is not incident}
+        return [message for message in since(self.state.live, position) if message.segment not in others]
+
+    def _restart_all(self) -> None:
+        self.state.segments, self._scopes = {}, {}
+        for segment in (None, *self._incident_of):
+            self._restart(segment)
 
     def _is_tested(self, profile: str) -> bool:
         """During a rollout only one profile's messages are tested, or the tests would keep restarting."""
@@ -182,7 +238,7 @@ class Drift:
             state.everything = fresh
         else:
             state.segments[segment] = fresh
-        self._scopes[segment] = Scope(segment, state.baselines[state.profile], self._settings, fresh)
+        self._scopes[segment] = Scope(segment, self._usual, self._settings, fresh)
         return self._scopes[segment]
 
     def _enqueue(self, entry: ScoredMessage, position: int) -> None:
@@ -191,7 +247,13 @@ class Drift:
             self.state.recent.append(flag := Flag.of(entry, position))
             del self.state.recent[:-_RECENT_FLAGS]
         doubt = -(entry["confidence"] or 0.0)
-        message = PendingMessage(entry["score"], doubt, entry["prediction"], flag, position, self._time)
+        score, prediction, live = entry["score"], entry["prediction"], self.state.live
+        if len(live) >= FULL_ROWS * 1.25:
+            del live[:-FULL_ROWS]
+        live.append(LiveMessage(position, self._time, score, doubt, prediction, flag is not None, segment))
+        if self.state.accepted and (accepted := self._accepted) and accepted.baseline is None:
+            return
+        message = PendingMessage(score, doubt, prediction, flag, position, self._time)
         if segment not in drifting or not self._is_excluded(segment):
             (scope := self._scopes[None]).pending.append(message)
             if len(scope.pending) >= BLOCK or (flag and scope.would_alarm()):
@@ -213,39 +275,108 @@ class Drift:
         incident = self._incident_of.get(scope.segment)
         block = scope.pending.copy()
         alarms = scope.test_pending(has_all_traffic)
+        if scope.segment is None:
+            for held_by_surges in [each for each in self.state.incidents if not each.holding]:
+                self._count_all_traffic(held_by_surges)
+                held_by_surges.strange = held_by_surges.running
         if incident is not None:
             calm = scope.calm
-            if scope.segment is None or self._is_excluded(scope.segment):
-                self._update_incident(incident, scope, block, calm)
+            if scope.segment is None:
+                self._count_all_traffic(incident)
+            elif not incident.counts_all_traffic:
+                self._count_segment(incident, scope, scope.history[-len(block) :], [m.flag for m in block])
+            if calm == 0 and (scope.segment is None or self._is_excluded(scope.segment)):
+                incident.strange = incident.running
+                if incident.update_is_due():
+                    self._records.append(self._record(incident, None))
             if scope.is_normal(calm):
                 self._release(scope.segment)
         if alarms:
             self._alarm(scope, alarms)
 
-    def _update_incident(
-        self, incident: Incident, scope: Scope, block: list[PendingMessage], calm: float
+    def _count_all_traffic(self, incident: Incident) -> None:
+        """Add the messages that have come since its last."""
+        start = max(incident.running.position + 1, incident.onset[0])
+        if messages := self._live_since(start, incident):
+            scope = self._scopes[None]
+            incident.running += Tally.of_live(messages, scope.norm.scores, scope.excess)
+            self._sample(incident, {message.position for message in messages if message.flagged})
+
+    def _count_segment(
+        self, incident: Incident, scope: Scope, block: list[TestedMessage], flags: list[Flag | None]
     ) -> None:
-        incident.running += Tally.of(scope.history[-len(block) :], scope.excess)
-        for message in block:
-            if message.flag is not None:
-                incident.sample.offer(message.flag, self._sample_limit())
-        if calm == 0:
+        incident.running += Tally.of(block, scope.excess)
+        for flag in filter(None, flags):
+            incident.sample.offer(flag, self._sample_limit())
+
+    def _sample(self, incident: Incident, positions: set[int]) -> None:
+        recent = self.state.recent
+        first = bisect_left(recent, min(positions, default=math.inf), key=attrgetter("position"))
+        for flag in recent[first:]:
+            if flag.position in positions:
+                incident.sample.offer(flag, self._sample_limit())
+
+    def _open(self) -> Incident:
+        state = self.state
+        key = f"({self._monitor!r}, {self._time}, {state.position})"
+        while any(other.id == _digest(key) for other in state.incidents):  # one message can open two
+            key += "+"
+        state.incidents.append(incident := Incident(_digest(key), state.position))
+        for other in state.incidents:
+            other.sample.thin(self._sample_limit())
+        return incident
+
+    def _announce(self, incident: Incident) -> None:
+        incident.update_is_due()  # so that none comes straight after
+        self._records.append(self._record(incident, "opened"))
+
+    def _follow_surge(self, event: SurgeEvent) -> None:
+        surge = event.record
+        if event.kind == "major":
+            self._alarm_on_surge(surge)
+            return
+        self._records.append(surge)
+        for incident in [each for each in self.state.incidents if surge["id"] in each.surges]:
+            incident.follow(surge)
+            if event.kind == "ended":
+                incident.surges.remove(surge["id"])
+            if not incident.holding and not incident.surges:
+                if surge["end"] and surge["end_position"] is not None:
+                    end = {"position": surge["end_position"], "time": _millis(surge["end"])}
+                    incident.strange = replace(incident.strange, **end)
+                self._resolve(incident, incident.reason)
+
+    def _alarm_on_surge(self, surge: SurgeRecord) -> None:
+        """A drift that began long before the surge is another shift, and must not hide it."""
+        state, onset = self.state, surge["onset_position"]
+        near = [each for each in state.incidents if onset - _SAME_SHIFT <= each.opened]
+        if joined := near or state.incidents[MAX_OPEN - 1 :]:
+            incident = joined[-1]
+        else:
+            incident = self._open()
+            incident.everywhere, incident.onset = True, (onset, _millis(surge["onset"]))
+            incident.running = Tally(position=onset - 1, time=incident.onset[1])
+            if self._scopes:
+                self._note_rate_before(
+                    incident, [m for m in self._scopes[None].history if m.position < onset]
+                )
+                incident.from_start = False  # a surge is found against the stream's own past
+                self._count_all_traffic(incident)
             incident.strange = incident.running
-            if incident.update_is_due():
-                self._records.append(self._record(incident, None))
+        incident.surges.append(surge["id"])
+        incident.follow(surge)
+        if "surge" not in incident.signals:
+            incident.signals.append("surge")
+        if joined:
+            self._records.append(self._record(incident, None))
+        else:
+            self._announce(incident)
 
     def _alarm(self, scope: Scope, signals: list[Signal]) -> None:
-        state, segment = self.state, scope.segment
+        segment = scope.segment
         before, since = scope.split(signals[0])
-        incident = self._incident_to_join(segment, since[0].position)
-        if is_new := incident is None:
-            incident = Incident(
-                _digest(f"({self._monitor!r}, {self._time}, {state.position})"), state.position
-            )
-            state.incidents.append(incident)
-            for other in state.incidents:
-                other.sample.thin(self._sample_limit())
-        assert incident is not None
+        joined = self._incident_to_join(segment, since[0].position)
+        incident = joined or self._open()
         if (
             segment is not None
             and not incident.segments
@@ -257,9 +388,8 @@ class Drift:
         incident.signals += [signal for signal in signals if signal not in incident.signals]
         if "class_mix" in signals:
             incident.risen_classes = scope.risen_classes(scope.split("class_mix")[1])[:10]
-        if is_new:
-            incident.update_is_due()  # so that none comes straight after
-            self._records.append(self._record(incident, "opened"))
+        if joined is None:
+            self._announce(incident)
 
     def _is_confined_to_segment(self, incident: Incident, scope: Scope, since: list[TestedMessage]) -> bool:
         """Whether other traffic has been normal since this segment's onset, or the incident's."""
@@ -270,7 +400,7 @@ class Drift:
         rest = [
             s.flagged for s in self._scopes[None].history if s.position >= start and s.position not in own
         ]
-        rate = self.state.baselines[self.state.profile].false_flag_rate
+        rate = self._usual.usual_flag_rate
         between = math.sqrt(rate * sum(message.flagged for message in since) / len(since))
         usual = len(rest) * rate
         return sum(rest) <= min(len(rest) * between, usual + 3 * math.sqrt(usual) + 1)
@@ -299,24 +429,34 @@ class Drift:
         """The incident's figures are those of all traffic if that is drifting, and else of its segments."""
         segment, covered = scope.segment, None in incident.holding
         if not incident.holding or (segment is None and since[0].position <= incident.opened):
-            if since[0].position <= incident.opened:
+            if since[0].position <= (incident.onset[0] if incident.surge else incident.opened):
                 incident.onset = since[0].position, since[0].time
-            incident.rate_before = self.state.baselines[self.state.profile].false_flag_rate
-            if len(before) >= _FEW_BEFORE:
-                incident.rate_before = sum(message.flagged for message in before) / len(before)
+            self._note_rate_before(incident, before)
             incident.running, incident.sample = Tally(), FlagSample()
-        if not covered:
-            incident.strange = incident.running = incident.running + Tally.of(since, scope.excess)
-            positions = {message.position for message in since}
-            for flag in self.state.recent:
-                if flag.position in positions:
-                    incident.sample.offer(flag, self._sample_limit())
         if segment is None:
             incident.everywhere = True
         elif segment not in incident.segments:
             incident.segments = [*incident.segments, segment][: self._settings.max_segments + 1]
         incident.holding.append(segment)
         self._incident_of[segment] = incident
+        if covered:
+            return
+        if segment is None:  # its own history lacks the segments that drifted first
+            oldest = self.state.live[0].position if self.state.live else math.inf
+            since = [m for m in since if incident.running.position < m.position < oldest]
+        if since:
+            incident.running += Tally.of(since, scope.excess)
+            self._sample(incident, {message.position for message in since})
+        if segment is None:
+            self._count_all_traffic(incident)
+        incident.strange = incident.running
+
+    def _note_rate_before(self, incident: Incident, before: list[TestedMessage]) -> None:
+        is_seen = len(before) >= _FEW_BEFORE
+        flagged = sum(message.flagged for message in before)
+        incident.rate_before = flagged / len(before) if is_seen else self._usual.usual_flag_rate
+        self.state.was_normal |= is_seen or incident.onset[0] > _SAME_SHIFT
+        incident.from_start = not self.state.was_normal
 
     def _release(self, segment: str | None) -> None:
         incident = self._incident_of[segment]
@@ -327,20 +467,37 @@ class Drift:
             incident.holding.remove(released)
             del self._incident_of[released]
             self._restart(released)
-        if incident.holding:
-            return
-        self.state.incidents.remove(incident)
-        self._records.append(self._record(incident, "resolved"))
+        if not incident.holding and not incident.surges:
+            self._close(incident)
+
+    def _close(self, incident: Incident) -> None:
+        self._resolve(incident, incident.reason)
         # Evidence that other tests gathered during this shift must not open another incident.
         for other in list(self._scopes) if incident.everywhere else [None]:
             if other not in self._incident_of:
                 self._restart(other)
 
+    def _resolve(self, incident: Incident, reason: Reason) -> None:
+        self.state.incidents.remove(incident)
+        self._records.append(record := self._record(incident, "resolved"))
+        record["reason"], self.state.was_normal = reason, True
+
+    def _take_records(self) -> list[Alert]:
+        records, self._records = self._records, []
+        return records
+
     def _sample_limit(self) -> int:
         return _SAMPLED_FLAGS // len(self.state.incidents)
 
     def _record(self, incident: Incident, state: Literal["opened", "resolved"] | None) -> IncidentRecord:
+        for surge in self.surges.current() if incident.surges else ():
+            if surge["id"] in incident.surges:
+                incident.follow(surge)
         return incident.record(state, self._monitor, self.state.profile, self.state.position, self._time)
+
+
+def _millis(time: str) -> int:
+    return round(datetime.fromisoformat(time).timestamp() * 1000)
 
 
 def _digest(key: str) -> str:

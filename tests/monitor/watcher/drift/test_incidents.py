@@ -7,6 +7,7 @@ import orjson
 import pytest
 
 from layerwatch.monitor.config.kafka import KafkaSettings
+from layerwatch.monitor.records.incident_text import extent, headline
 from layerwatch.monitor.records.scores import NewerSchema, parse_scorer_record
 from layerwatch.monitor.watcher.drift.tracker import MAX_OPEN
 from layerwatch.monitor.watcher.outbox import MAX_PENDING, PendingRecord
@@ -43,7 +44,11 @@ def test_a_step_is_one_incident_that_knows_its_onset_and_resolves(seed):
 def test_traffic_that_starts_drifted_opens_an_incident(traffic):
     stream = Stream()
     assert stream.send(traffic(100, 0.3)) == ["opened"]
-    assert stream.incidents[0]["rate_before"] == 0.05
+    (opened,) = stream.incidents
+    assert "differs from the calibration" in headline(opened)
+    assert "where the baseline has 5.0%" in extent(opened)
+    assert stream.send(traffic(1000) + traffic(100, 0.3)) == ["resolved", "opened"]
+    assert "went from" in extent(stream.incidents[2])
 
 
 def test_a_drift_that_eases_stays_one_incident_and_a_later_one_is_another(traffic):
@@ -190,7 +195,29 @@ def test_a_new_profile_starts_new_tests_and_an_incident_stays_open_until_they_ag
     stream.serve("recalibrated", baseline(2, shifts={None: 2}))
     assert stream.send(traffic(50, shift=2)) == []
     assert stream.send(traffic(1000, shift=2)) == ["resolved"]
-    assert stream.incidents[1]["profile"] == "recalibrated"
+    assert (stream.incidents[1]["profile"], stream.incidents[1]["reason"]) == ("recalibrated", "new_profile")
+    assert "the baseline changed" in headline(stream.incidents[1])
+
+
+def test_a_drift_that_outlasts_a_new_profile_has_recovered_when_it_ends(traffic):
+    stream = Stream()
+    stream.send(traffic(300, 0.4))
+    stream.serve("no better", baseline(1))
+    assert stream.send(traffic(1000, 0.4) + traffic(1000)) == ["resolved"]
+    assert stream.incidents[1]["reason"] == "recovered"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_incident_of_all_traffic_counts_every_message_of_the_segments_that_joined(seed):
+    stream, traffic = Stream(baseline(seed)), Traffic(seed)
+    messages = [
+        m for size, ood in ((400, 0), (300, 0.4), (1500, 0)) for m in traffic(size, ood, segments="xy")
+    ]
+    assert stream.send(messages) == ["opened", "resolved"]
+    record = stream.incidents[1]
+    within = messages[record["onset_position"] - 1 : record["end_position"]]
+    assert (record["scope"], sorted(record["segments"])) == ("all", ["x", "y"])
+    assert (record["tested"], record["flagged"]) == (len(within), sum(m[2].flagged for m in within))
 
 
 def test_replicas_with_two_profiles_do_not_keep_the_tests_from_finding_drift(traffic):
@@ -309,12 +336,27 @@ def test_the_checkpoint_fits_a_record_with_everything_full(traffic):
     assert len(stream.ledger.checkpoint()) < KafkaSettings.model_fields["max_record_bytes"].default
 
 
+def assert_holds_all_of(saved, stream):
+    """A later format may add fields, and nothing else."""
+
+    def without_additions(new, old):
+        if isinstance(old, dict):
+            return {key: without_additions(new[key], old[key]) for key in old}
+        if isinstance(old, list):
+            return [without_additions(*pair) for pair in zip(new, old, strict=True)]
+        return new
+
+    old, new = (
+        orjson.loads(saved)["state"],
+        orjson.loads(gzip.decompress(stream.ledger.checkpoint()))["state"],
+    )
+    assert without_additions(new, old) == old
+
+
 def test_a_format_2_checkpoint_goes_on_where_it_was(traffic):
     saved = (FIXTURES / "checkpoint-2.json").read_bytes()
     stream = Stream(checkpoint=gzip.compress(saved), min_ood_share=0.005)  # as when it was saved
-    unknown = b',"false_flag_rate":null,"usual_flag_rate":null,"calibration_rows":null'  # added since
-    again = gzip.decompress(stream.ledger.checkpoint()).replace(unknown, b"")
-    assert orjson.loads(again) == orjson.loads(saved)
+    assert_holds_all_of(saved, stream)
     (letter,) = stream.ledger.state.outbox
     assert stream.send(traffic(1500, segments="x")) == ["resolved"]
     assert stream.incidents[0]["id"] == letter.record["id"]
@@ -325,7 +367,7 @@ def test_a_format_2_checkpoint_with_segments_and_an_accuracy_curve_keeps_its_tes
     saved = (FIXTURES / "checkpoint-2-segments.json").read_bytes()
     known = baseline(rows=500, shifts={"de": 0, "it's": 1}, curve=(1.5, 0.25))
     stream = Stream(known, checkpoint=gzip.compress(saved))
-    assert orjson.loads(gzip.decompress(stream.ledger.checkpoint())) == orjson.loads(saved)
+    assert_holds_all_of(saved, stream)
     (incident,) = orjson.loads(saved)["state"]["drift"]["incidents"]
     assert stream.send(traffic(1500, segments=["de"])) == ["resolved"]
     assert stream.incidents[0]["id"] == incident["id"]
