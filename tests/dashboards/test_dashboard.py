@@ -66,6 +66,39 @@ def test_the_rules_fire_when_they_should():
         assert result.returncode == 0, result.stdout + result.stderr
 
 
+def test_panels_show_surges_open_incidents_and_the_usual_rate_once_there_are_any(tmp_path):
+    needs.program("promtool")
+    series = {  # at minutes 0 and 1; `_` is no sample
+        'false_flag_rate{monitor="m"}': "0.05 0.05",
+        'usual_flag_rate{monitor="m"}': "_ 0.4",
+        'watcher_active{monitor="m"}': "1 1",
+        'surges_active{monitor="m"}': "0 1",
+        'surge_share{monitor="m",surge="s",topic="parcel"}': "_ 0.3",
+        'surge_share{monitor="other",surge="t",topic="theirs"}': "0.9 0.9",
+        'incident_open{monitor="m",incident="acknowledged"}': "0 0",
+        'incident_open{monitor="m",incident="i",summary="Drift"}': "_ 1",
+    }
+    due = {
+        "OOD rate by window": [("{}", 0.05), ("{}", 0.4)],
+        "Surges": [('{topic="No surge"}', 0), ('{surge="s",topic="parcel"}', 0.3)],
+        "Unacknowledged incidents": [('{summary="None"}', 0), ('{incident="i",summary="Drift"}', 1)],
+    }
+    checks = [
+        {
+            "expr": panel_queries()[title][-1].replace("$monitor", "m"),
+            "eval_time": f"{minute}m",
+            "exp_samples": [{"labels": labels, "value": value}],
+        }
+        for title, samples in due.items()
+        for minute, (labels, value) in enumerate(samples)
+    ]
+    given = [{"series": f"layerwatch_{name}", "values": values} for name, values in series.items()]
+    test = {"interval": "1m", "input_series": given, "promql_expr_test": checks}
+    (path := tmp_path / "panels.yaml").write_text(yaml.safe_dump({"tests": [test]}))
+    result = subprocess.run(["promtool", "test", "rules", path], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
 def test_prometheus_has_data_for_every_panel_and_the_rate_that_was_counted(topics, profile, tmp_path):
     needs.program("prometheus")
     config = topics.config("unused")
