@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import orjson
 from fastapi import Depends, FastAPI, Query, Request
@@ -51,14 +51,15 @@ class _Undoing(BaseModel):
 
 def _selection(
     state: queue.State = "all",
-    kind: Literal["all", "flags", "sample"] = "all",
+    kind: queue.Kinds = "all",
     search: Annotated[str, Query(max_length=200)] = "",
     prediction: str | None = None,
     segment: str | None = None,
     since: _Time = None,
     until: _Time = None,
+    surge: str | None = None,
 ) -> queue.Selection:
-    return queue.Selection(state, kind, search, prediction, segment, since, until)
+    return queue.Selection(state, kind, search, prediction, segment, since, until, surge)
 
 
 _Selection = Annotated[queue.Selection, Depends(_selection)]
@@ -123,9 +124,13 @@ def application(
         return _json(names)
 
     @app.get("/api/overview")
-    def get_overview(hours: Annotated[float, Query(ge=0.01, le=24 * 3660)] = 24) -> Response:
+    def get_overview(
+        hours: Annotated[float, Query(ge=0.01, le=24 * 3660)] = 24,
+        incident: str | None = None,
+        surge: str | None = None,
+    ) -> Response:
         with store.reading() as database:
-            return _json(overview(database, round(hours * 3_600_000)) | status())
+            return _json(overview(database, round(hours * 3_600_000), incident, surge) | status())
 
     @app.post("/api/decisions")
     def post_decision(asked: _Deciding) -> Response:

@@ -16,12 +16,12 @@ from layerwatch.review.store import Store
 # `text` and `label` are what `fit` and most training scripts look for.
 COLUMNS = (
     *("text", "text_pair", "decision", "label", "prediction", "confidence", "score", "p_value", "count"),
-    *("sampled", "segment", "first_seen", "last_seen", "reviewer", "decided", "profile", "id"),
+    *("sampled", "segment", "first_seen", "last_seen", "reviewer", "decided", "profile", "id", "example"),
 )
 # Labellers have no need to see the neighbours, which are reference texts, or the copied fields and headers.
 _CARRIED = (
     *("id", "monitor", "text", "text_pair", "score", "p_value", "prediction", "confidence", "segment"),
-    *("sampled", "source", "layers", "embedding"),
+    *("flagged", "sampled", "source", "layers", "embedding"),
 )
 _AT_ONCE = 1_000
 
@@ -37,6 +37,7 @@ class Carried(msgspec.Struct):
     last_seen: str
     profile: str | None = None
     truncated: bool = False
+    example: bool = False
 
 
 def selected(store: Store, selection: queue.Selection, limit: int | None = None) -> Iterator[queue.Item]:
@@ -77,4 +78,5 @@ def _carried(item: queue.Item) -> Carried:
         **{name: item[name] for name in ("version", "decided", "count", "first_seen", "last_seen")},
         profile=profile if isinstance(profile, str) else None,
         truncated=item.get("truncated") is True,
+        example=item["example"],
     )

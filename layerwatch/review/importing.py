@@ -16,7 +16,7 @@ from layerwatch.connectors.label_studio import Annotation, choice, read_export
 from layerwatch.errors import InputError
 from layerwatch.review.decisions import MAX_NAME_CHARS, decide
 from layerwatch.review.export import Carried
-from layerwatch.review.intake import admit
+from layerwatch.review.intake import admit, admit_example, find_example
 from layerwatch.review.queue import Decision, decision_named
 from layerwatch.review.store import Store
 from layerwatch.text import digest
@@ -175,11 +175,16 @@ def _reviewer(answers: Sequence[_Answer]) -> str:
 
 
 def _stored_row(database: Connection, item: _Item) -> Row | None:
-    record = item.carried.record
+    record = replace(item.carried.record, truncated=item.carried.truncated)
+    values: tuple[object, ...]
+    if item.carried.example:  # it may have turned out to be a flag since the export
+        where, values = "key = ?", (find_example(database, record),)
+    else:
+        where, values = "digest = ? AND sampled = ?", (digest(record.whole_text), record.sampled)
     row: Row | None = database.execute(
-        """SELECT key, version, items.decision, prediction, label, reviewer, time
-        FROM items LEFT JOIN actions ON actions.id = version WHERE digest = ? AND sampled = ?""",
-        (digest(record.whole_text), record.sampled),
+        f"""SELECT key, version, items.decision, prediction, label, reviewer, time
+        FROM items LEFT JOIN actions ON actions.id = version WHERE {where}""",
+        values,
     ).fetchone()
     return row
 
@@ -188,12 +193,15 @@ def _restore(database: Connection, item: _Item, now: int) -> Row:
     carried = item.carried
     record = replace(
         carried.record,
-        flagged=not carried.record.sampled,
+        flagged=carried.record.flagged and not carried.record.sampled,
         profile=carried.profile,
         truncated=carried.truncated,
     )
-    # Under another id, since the store may remember this one, and would take it for a redelivery.
-    admit(database, replace(record, id=uuid.uuid4().hex), msgspec.json.encode(record), now)
+    json = msgspec.json.encode(record)
+    if carried.example:
+        admit_example(database, record, json, now)
+    else:  # under another id, since the store may remember this one, and would take it for a redelivery
+        admit(database, replace(record, id=uuid.uuid4().hex), json, now)
     row = _stored_row(database, item)
     assert row is not None
     database.execute(

@@ -5,11 +5,14 @@ from array import array
 from sqlite3 import Connection
 
 from layerwatch.monitor.records.review import ReviewRecord
-from layerwatch.review.search import folded
+from layerwatch.review.queue import Kind
+from layerwatch.review.search import folded, phrase
 from layerwatch.text import digest, joined
 
 HOUR = 3_600_000
+EXAMPLE_CHARS = 160  # scorers cut the texts that the watcher sees to this length
 _SNIPPET_CHARS = 240
+_SAME_SCORE = 0.01  # a text's score varies a little with its batch, and may be rounded on its way
 
 
 def admit(
@@ -21,40 +24,101 @@ def admit(
     name = hashlib.blake2b(same + review.id.encode(), digest_size=12).digest()
     if not database.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (name, now)).rowcount:
         return
-    stamp = review.source.timestamp
-    time = stamp if stamp is not None and 0 < stamp <= now else now
+    time, kind = _event_time(review, now), Kind.SAMPLE if review.sampled else Kind.FLAG
     repeated = database.execute(
         """UPDATE items SET count = count + 1, touched = :now,
             first_seen = min(first_seen, :time), last_seen = max(last_seen, :time)
         WHERE digest = :digest AND sampled = :sampled""",
-        {"now": now, "time": time, "digest": same, "sampled": review.sampled},
+        {"now": now, "time": time, "digest": same, "sampled": kind},
     )
-    if not repeated.rowcount:
-        _add(database, review, json, same, time, now)
-        if budget is not None and not review.sampled:
-            _keep_to(database, budget, time // HOUR, now)
+    if repeated.rowcount:
+        return
+    example = _example_of(database, review)
+    _put(database, review, json, kind, now, example)
+    if budget is not None and kind == Kind.FLAG and example is None:
+        _keep_to(database, budget, time // HOUR, now)
 
 
-def _add(database: Connection, review: ReviewRecord, json: bytes, same: bytes, time: int, now: int) -> None:
-    verdict = review.p_value, review.score, review.prediction, review.segment
-    key = database.execute(
-        """INSERT INTO items (
-            digest, sampled, p_value, score, prediction, segment, count, first_seen, last_seen, hour, touched
-        ) VALUES (?, ?, ?, ?, ?, ?, 1, ?, ?, ?, ?)""",
-        (same, review.sampled, *verdict, time, time, time // HOUR, now),
-    ).lastrowid
+def admit_example(database: Connection, example: ReviewRecord, json: bytes, now: int) -> int:
+    """Returns its item's key. A message that is also a flag, or in the random sample, stays that one item."""
+    return find_example(database, example) or _put(database, example, json, Kind.EXAMPLE, now)
+
+
+def find_example(database: Connection, example: ReviewRecord) -> int | None:
+    """The key of the item, of any kind, that has a surge's example or the whole of its cut text."""
+    text = joined(example.whole_text)
+    row = database.execute(
+        "SELECT key FROM items WHERE digest = ? ORDER BY sampled", [digest(text)]
+    ).fetchone()
+    if row is None and example.truncated:
+        # Texts from one template can start alike, so the score must agree too.
+        row = database.execute(
+            """SELECT key FROM items JOIN records USING (key)
+            WHERE key IN (SELECT rowid FROM texts WHERE texts MATCH ?)
+                AND instr(snippet, ?) = 1 AND abs(score - ?) < ?""",
+            (phrase(folded(text[:-1])), text[:_SNIPPET_CHARS], example.score, _SAME_SCORE),
+        ).fetchone()
+    key: int | None = row and row["key"]
+    return key
+
+
+def _example_of(database: Connection, review: ReviewRecord) -> int | None:
+    """The key of a surge's example that is this message. Their two topics can arrive in either order."""
+    text = joined(review.whole_text)
+    row = database.execute(
+        """SELECT key FROM items WHERE digest IN (:whole, :cut) AND +sampled = :example
+            AND (digest = :whole OR abs(score - :score) < :tolerance)""",
+        {
+            "whole": digest(text),
+            "cut": digest(text[:EXAMPLE_CHARS]),
+            "example": Kind.EXAMPLE,
+            "score": review.score,
+            "tolerance": _SAME_SCORE,
+        },
+    ).fetchone()
+    key: int | None = row and row["key"]
+    return key
+
+
+def _event_time(review: ReviewRecord, now: int) -> int:
+    stamp = review.source.timestamp
+    return stamp if stamp is not None and 0 < stamp <= now else now
+
+
+def _put(
+    database: Connection, review: ReviewRecord, json: bytes, kind: Kind, now: int, key: int | None = None
+) -> int:
+    """Adds an item. With a `key`, it takes that item's place, and keeps its decision and its surges."""
+    verdict, time = (
+        (review.p_value, review.score, review.prediction, review.segment),
+        _event_time(review, now),
+    )
+    columns = (
+        "digest, sampled, p_value, score, prediction, segment, count, first_seen, last_seen, hour, touched"
+    )
+    values = (digest(review.whole_text), kind, *verdict, 1, time, time, time // HOUR, now)
+    marks = ", ".join("?" * len(values))
+    if key is None:
+        key = database.execute(f"INSERT INTO items ({columns}) VALUES ({marks})", values).lastrowid
+        assert key is not None
+    else:
+        database.execute(f"UPDATE items SET ({columns}) = ({marks}) WHERE key = ?", (*values, key))
     text, embedding = joined(review.whole_text), array("b", review.embedding).tobytes()
-    database.execute("INSERT INTO records VALUES (?, ?, ?, ?)", (key, text[:_SNIPPET_CHARS], embedding, json))
-    database.execute("INSERT INTO texts (rowid, folded) VALUES (?, ?)", (key, folded(text)))
+    database.execute(
+        "REPLACE INTO records VALUES (?, ?, ?, ?)", (key, text[:_SNIPPET_CHARS], embedding, json)
+    )
+    database.execute("REPLACE INTO texts (rowid, folded) VALUES (?, ?)", (key, folded(text)))
+    return key
 
 
 def _keep_to(database: Connection, budget: int, hour: int, now: int) -> None:
-    """Gives up the hour's least strange item that nobody has acted on. That may be the new one."""
+    """Gives up the hour's least strange flag that is neither acted on nor an example: maybe the new one."""
     (held,) = database.execute("SELECT count(*) FROM items WHERE hour = ? AND sampled = 0", [hour]).fetchone()
     if held > budget:
         (count,) = database.execute(
             """DELETE FROM items WHERE key = (
                 SELECT key FROM items WHERE hour = ? AND sampled = 0 AND version = 0
+                    AND key NOT IN (SELECT key FROM surge_items)
                 ORDER BY p_value DESC, score, key DESC LIMIT 1
             ) RETURNING count""",
             [hour],

@@ -1,30 +1,30 @@
-"""Reads the console's overview from the store: windows, incidents, and what reviewers made of the flags."""
+"""Reads the console's overview from the store: windows, alerts, and what reviewers made of the flags."""
 
 import math
 from sqlite3 import Connection
 from typing import Any
 
-import orjson
 from scipy.stats import binom
 
 from layerwatch.detectors.wilson import wilson_interval
-from layerwatch.monitor.records.incident_text import details, headline
+from layerwatch.review import alerts
+from layerwatch.review.queue import KINDS, Kind
 
 _POINTS = 120
-_INCIDENTS = 20
 
 
-def overview(database: Connection, span: int) -> dict[str, Any]:
-    """`span` is in ms, back from the newest window."""
-    incidents = database.execute(
-        "SELECT json FROM incidents ORDER BY resolved, onset DESC LIMIT ?", [_INCIDENTS]
-    )
+def overview(
+    database: Connection, span: int, incident: str | None = None, surge: str | None = None
+) -> dict[str, Any]:
+    """`span` is in ms, back from the newest window. `incident` and `surge` are ids that a link names."""
     (over,) = database.execute("SELECT coalesce(sum(messages), 0) FROM over_budget").fetchone()
     return {
         "points": _points(database, span),
         "newest": next(iter(_points(database, 1)), None),
         "newest_key": database.execute("SELECT coalesce(max(key), 0) FROM items").fetchone()[0],
-        "incidents": [_incident(json) for (json,) in incidents],
+        "incidents": alerts.incidents(database, incident),
+        "surges": alerts.surges(database, surge),
+        "ageing": alerts.ageing(database),
         "over_budget": over,
         **_findings(database),
     }
@@ -50,9 +50,10 @@ def _points(database: Connection, span: int) -> list[dict[str, Any]]:
     step = length * math.ceil((newest["end"] - first + length) / length / _POINTS)
     rows = database.execute(
         """SELECT min(start) AS start, max(end) AS end, sum(scored) AS scored, sum(flagged) AS flagged,
-            sum(false_flag_rate * scored) / sum(scored * (false_flag_rate NOT NULL)) AS expected,
+            sum(rate * scored) / sum(scored * (rate NOT NULL)) AS expected,
             min(calibration_rows) AS calibration_rows
-        FROM windows WHERE end > :since GROUP BY start / :step ORDER BY start""",
+        FROM (SELECT *, coalesce(usual_flag_rate, false_flag_rate) AS rate FROM windows)
+        WHERE end > :since GROUP BY start / :step ORDER BY start""",
         {"since": since, "step": step},
     )
     return [
@@ -67,25 +68,16 @@ def _points(database: Connection, span: int) -> list[dict[str, Any]]:
 
 def _findings(database: Connection) -> dict[str, Any]:
     counts = {
-        (bool(sampled), decision): count
-        for decision, sampled, count in database.execute(
+        (kind, decision): count
+        for decision, kind, count in database.execute(
             "SELECT decision, sampled, count(*) FROM items GROUP BY decision, sampled"
         )
     }
 
-    def of(sampled: bool) -> dict[str, Any]:
-        ood = counts.get((sampled, "out_of_scope"), 0) + counts.get((sampled, "new_class"), 0)
-        decided = ood + counts.get((sampled, "normal"), 0)
+    def of(kind: Kind) -> dict[str, Any]:
+        ood = counts.get((kind, "out_of_scope"), 0) + counts.get((kind, "new_class"), 0)
+        decided = ood + counts.get((kind, "normal"), 0)
         interval = wilson_interval(ood, decided) if decided else None
-        return {"open": counts.get((sampled, None), 0), "decided": decided, "ood": ood, "interval": interval}
+        return {"open": counts.get((kind, None), 0), "decided": decided, "ood": ood, "interval": interval}
 
-    return {"flags": of(False), "sample": of(True)}
-
-
-def _incident(json: bytes) -> dict[str, Any]:
-    record = orjson.loads(json)
-    return {
-        **{name: record[name] for name in ("id", "onset", "end", "signals", "segments", "groups")},
-        "headline": headline(record),
-        "details": details(record, groups=0),
-    }
+    return {name: of(kind) for name, kind in KINDS.items()}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from sqlite3 import Connection, Row
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -14,6 +15,7 @@ from layerwatch.times import iso
 
 Decision: TypeAlias = Literal["normal", "out_of_scope", "new_class"]
 State: TypeAlias = Literal["all", "open", "decided", "normal", "out_of_scope", "new_class"]
+Kinds: TypeAlias = Literal["all", "flags", "sample", "examples"]
 Order: TypeAlias = Literal["strangest", "newest", "repeats"]
 Item: TypeAlias = dict[str, Any]
 
@@ -28,6 +30,17 @@ _ORDERS = {  # each has an index of its name
 _EMBEDDING_WIDTH = 64
 
 
+class Kind(IntEnum):
+    """Why an item is in the queue. The column `sampled` holds it."""
+
+    FLAG = 0
+    SAMPLE = 1
+    EXAMPLE = 2  # of a surge, and not known as either of the others
+
+
+KINDS = {"flags": Kind.FLAG, "sample": Kind.SAMPLE, "examples": Kind.EXAMPLE}
+
+
 def decision_named(name: str) -> Decision | None:
     """As people write it: "Out of scope" and "out-of-scope." are both out_of_scope."""
     spelled = "_".join(re.findall(r"[^\W_]+", folded(name)))
@@ -37,18 +50,20 @@ def decision_named(name: str) -> Decision | None:
 @dataclass(frozen=True)
 class Selection:
     state: State = "all"
-    kind: Literal["all", "flags", "sample"] = "all"
+    kind: Kinds = "all"
     search: str = ""
     prediction: str | None = None
     segment: str | None = None
     since: int | None = None  # ms; with `until`, a span in which the item's messages must partly lie
     until: int | None = None
+    surge: str | None = None  # its id
 
     def where(self) -> tuple[str, list[Any]]:
         states = {"all": "1", "open": "decision IS NULL", "decided": "decision IS NOT NULL"}
         optional = {
             "decision = ?": None if self.state in states else self.state,
-            "sampled = ?": None if self.kind == "all" else self.kind == "sample",
+            "sampled = ?": KINDS.get(self.kind),
+            "key IN (SELECT key FROM surge_items WHERE surge = ?)": self.surge,
             "prediction = ?": self.prediction,
             "segment = ?": self.segment,
             "+last_seen >= ?": self.since,  # the plus keeps SQLite from an index that would select most rows
@@ -75,7 +90,7 @@ def page(
         )
     else:
         (total,) = database.execute(f"SELECT count(*) FROM items WHERE {where}", values).fetchone()
-        way = f"INDEXED BY {order}" if total > _FEW and selection.kind != "sample" else ""
+        way = f"INDEXED BY {order}" if total > _FEW and selection.kind in ("all", "flags") else ""
         keys = database.execute(
             f"SELECT key FROM items {way} WHERE {where} {first}", [*values, limit, offset]
         ).fetchall()
@@ -146,7 +161,8 @@ def _review_state(row: Row) -> Item:
     return {
         "key": row["key"],
         "version": row["version"],
-        "sampled": bool(row["sampled"]),
+        "sampled": row["sampled"] == Kind.SAMPLE,
+        "example": row["sampled"] == Kind.EXAMPLE,
         "count": row["count"],
         "first_seen": iso(row["first_seen"]),
         "last_seen": iso(row["last_seen"]),

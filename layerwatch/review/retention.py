@@ -18,7 +18,7 @@ def expire(store: Store, now: int, open_days: float, decided_days: float) -> int
             some = (limits | {"key": key} for key in keys[start : start + _AT_ONCE])
             deleted += database.executemany(f"DELETE FROM items WHERE key = :key AND {old}", some).rowcount
     with store.writing() as database:
-        for table in ("seen", "over_budget", "windows"):
+        for table in ("seen", "over_budget", "windows", "surges", "ageing_notices"):
             database.execute(f"DELETE FROM {table} WHERE touched < :open", limits)
         database.execute("DELETE FROM incidents WHERE resolved AND touched < :open", limits)
         database.execute("DELETE FROM actions WHERE id NOT IN (SELECT action FROM changes)")

@@ -1,4 +1,4 @@
--- Format 1. Times are ms since the epoch. A change to this file needs a new format and a migration.
+-- Format 1. Times are ms since the epoch. Each later format is a migration, which a new store runs too.
 
 -- One row for each distinct text. It is kept narrow, since counting and filtering scan it.
 CREATE TABLE items (

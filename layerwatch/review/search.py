@@ -12,12 +12,17 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text[:MAX_CHARS]).casefold().replace("\0", " ").split())
 
 
+def phrase(term: str) -> str:
+    """A full-text query for exactly this folded text."""
+    return '"' + term.replace('"', '""') + '"'
+
+
 def matching(search: str) -> tuple[str, list[str]] | None:
     """SQL and its values, for items that hold every word and every "quoted phrase"; None for no words."""
-    terms = {phrase.strip() or word for phrase, word in re.findall(r'"([^"]+)"|(\S+)', folded(search))} - {""}
+    terms = {quoted.strip() or word for quoted, word in re.findall(r'"([^"]+)"|(\S+)', folded(search))} - {""}
     if not terms:
         return None
-    indexed = ['"' + term.replace('"', '""') + '"' for term in terms if len(term) >= _TRIGRAM]
+    indexed = [phrase(term) for term in terms if len(term) >= _TRIGRAM]
     short = [term for term in terms if len(term) < _TRIGRAM]
     conditions, values = ["instr(folded, ?)" for _ in short], short
     if indexed:

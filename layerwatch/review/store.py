@@ -8,7 +8,7 @@ from threading import Lock
 
 from layerwatch.errors import InputError, ServiceError
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION = 0x4C575256  # "LWRV"
 _OLDEST_SQLITE = (3, 35)  # for trigrams and RETURNING
 _BUSY_SECONDS = 30
@@ -76,10 +76,9 @@ class Store:
     def _prepare(self, database: sqlite3.Connection, create: bool) -> None:
         try:
             if create and database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] == 0:
-                schema = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
                 database.executescript(
-                    f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {schema}"
-                    f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT;"
+                    f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {_script('schema')}"
+                    f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = 1; COMMIT;"
                 )
             application, found = (
                 database.execute(f"PRAGMA {name}").fetchone()[0]
@@ -89,11 +88,33 @@ class Store:
             raise InputError(f"Cannot open the review store {self.path}: {error}.") from error
         if application != _APPLICATION:
             raise InputError(f"{self.path} is not a review store. Name another file in review.store.")
-        if found != FORMAT:
+        if not 1 <= found <= FORMAT:
             raise InputError(
-                f"The review store {self.path} has format {found}, and this layerwatch reads format "
+                f"The review store {self.path} has format {found}, and this layerwatch reads formats up to "
                 f"{FORMAT}. Upgrade layerwatch."
             )
+        if found < FORMAT:
+            try:
+                _migrate(database)
+            except sqlite3.Error as error:
+                # Items and decisions are the same in every format, so a read-only backup can be exported.
+                if create or error.sqlite_errorcode != sqlite3.SQLITE_READONLY:
+                    raise InputError(f"Cannot upgrade the review store {self.path}: {error}.") from error
+
+
+def _migrate(database: sqlite3.Connection) -> None:
+    """All or nothing. The format is read under the lock, since another process may be migrating too."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        (found,) = database.execute("PRAGMA user_version").fetchone()
+        for number in range(found + 1, FORMAT + 1):
+            for statement in _script(f"to_format_{number}").split(";"):  # executescript would commit first
+                database.execute(statement)
+            database.execute(f"PRAGMA user_version = {number}")
+
+
+def _script(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.sql").read_text(encoding="utf-8")
 
 
 def _why(error: Exception) -> object:

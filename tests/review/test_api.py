@@ -1,6 +1,5 @@
 """The console's routes, on its real server."""
 
-import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,10 +11,9 @@ from hypothesis import strategies as st
 import layerwatch
 from layerwatch import InputError
 from layerwatch.monitor.watcher.windows import Window
-from layerwatch.review.history import keep_watcher_record
 from layerwatch.review.overview import expected_band
 from layerwatch.review.words import MAX_SPANS, drivers
-from tests.support.reviews import NOW, Api, fill, record
+from tests.support.reviews import NOW, Api, fill, record, tell
 from tests.support.streams import one_incident
 
 
@@ -235,12 +233,6 @@ def test_a_port_in_use_is_named(serve):
         serve(listen=f"127.0.0.1:{taken.getsockname()[1]}")
 
 
-def tell(store, *records, monitor="test"):
-    with store.writing() as database:
-        for each in records:
-            keep_watcher_record(database, json.dumps(each).encode(), monitor, NOW)
-
-
 def window(minute, scored, flagged, monitor="test", **more):
     start = NOW + 60_000 * minute
     return Window(start, start + 60_000, scored=scored, flagged=flagged, **more).next_record(monitor, True)
@@ -258,6 +250,14 @@ def test_the_overview_keeps_each_windows_fullest_record(store, api):
     points, newest = map(api.get("overview", hours=99).get, ("points", "newest"))
     assert (newest["start"], newest["scored"]) == (NOW + 999 * 60_000, 10)
     assert (len(points) <= 121, sum(point["scored"] for point in points)) == (True, 105 + 9990 + 1)
+
+
+def test_the_band_follows_the_usual_flag_rate_where_a_window_has_one(store, api):
+    promise = {"false_flag_rate": 0.05, "calibration_rows": 500}
+    tell(store, window(0, 100, 9, **promise), window(1, 100, 48, **promise) | {"usual_flag_rate": 0.5})
+    assert [(point["expected"], point["band"]) for point in api.get("overview")["points"]] == [
+        (rate, expected_band(100, rate, 500)) for rate in (0.05, 0.5)
+    ]
 
 
 @pytest.mark.parametrize(("messages", "rows"), [(60, 300), (2_000, 500), (500_000, 2_000)])

@@ -7,9 +7,11 @@ import sys
 
 import pytest
 
+from layerwatch.monitor.config.settings import ReviewSettings
+from layerwatch.times import iso
 from tests.support import needs
 from tests.support.models import FILMS, STRANGE
-from tests.support.reviews import fill, record
+from tests.support.reviews import NOW, ageing, fill, incident, record, surge, tell
 from tests.support.services import eventually, process
 
 HOSTILE = '<img src=x onerror="window.ran=1"><script>window.ran=1</script><b>bold</b> &amp; ${x}'
@@ -238,3 +240,56 @@ def test_it_asks_for_the_token_and_says_what_is_empty_or_wrong(visit, expect, st
     page.unroute("**/api/**")
     page.get_by_role("button", name="Try again").click()
     expect(page.locator("#text")).to_have_text("arrives")
+
+
+def test_a_surges_card_is_text_and_leads_to_its_examples(visit, expect, store, api):
+    fill(store, ["a flag"])
+    long = "late " * 32
+    tell(store, surge(HOSTILE, long, id=HOSTILE, keywords=[HOSTILE, "late"]), ageing())
+    page = visit(api.url, viewport={"width": 390, "height": 800})
+    card = page.locator("#surges article")
+    expect(card).to_contain_text(re.compile(r"Ongoing.*Since 15 Jan.*24 messages.*60\.0%.*1\.2% before"))
+    assert card.inner_text().count(HOSTILE) == 2
+    expect(page.locator("#notices")).to_contain_text("9.0% was flagged, against 5.0%")
+    expect(page.locator("#open-count")).to_have_text("3")
+    tell(store, surge(HOSTILE, id=HOSTILE, minutes=5))
+    expect(card).to_contain_text(re.compile("Ended.*5 minutes"))
+    assert page.evaluate("document.querySelector('#overview').scrollWidth") == 390
+
+    page.get_by_text("Review 2 examples").click()
+    expect(page.locator(".row .chip.surge")).to_have_count(2)
+    expect(page.locator("#text")).to_have_text(HOSTILE)
+    expect(page.locator("#detail")).not_to_contain_text("Truncated")
+    press(page, "j")
+    expect(page.locator("#detail")).to_contain_text("Truncated")
+    assert page.evaluate("window.ran ?? document.querySelector('main :is(img, script, b)')") is None
+    page.click("#of-surge")
+    expect(page.locator("#total")).to_have_text("3 items")
+
+
+def test_an_alerts_link_opens_the_overview_on_its_card(visit, expect, store, api):
+    for n in range(22):  # more than the overview lists
+        onset = iso(NOW + 1000 * n)
+        tell(store, surge(id=f"s{n}", minute=n, keywords=[f"topic{n}"]), incident(id=f"i{n}", onset=onset))
+    link = ReviewSettings(url=api.url).link
+    page = visit(link("incident", "i0"))
+    card = page.locator("article[aria-current]")
+    expect(card.locator("code")).to_have_text("i0")
+    expect(card).to_be_in_viewport()
+    expect(card).not_to_contain_text("Acknowledged")
+    tell(store, incident(id="i0", acknowledged=True, state="resolved", end=iso(NOW), reason="accepted"))
+    expect(card).to_contain_text(re.compile("Resolved.*Accepted as the baseline.*Acknowledged"))
+
+    page.goto(link("surge", "s0"))
+    expect(card.locator("h3")).to_have_text("topic0")
+    expect(card).to_be_in_viewport()
+    page.locator("#figures").scroll_into_view_if_needed()
+    fill(store, ["redraws the page"])
+    expect(page.locator("#open-count")).to_have_text("1")
+    expect(card).not_to_be_in_viewport()
+
+    page.goto(link("surge", "<b>new"))
+    expect(page.locator("#notices")).to_contain_text("The surge <b>new is not in this console")
+    tell(store, surge(id="<b>new", minute=-1))
+    expect(card).to_be_in_viewport()
+    expect(page.locator("#notices")).to_be_hidden()

@@ -116,7 +116,7 @@ def test_a_failed_transaction_keeps_nothing(store):
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [("user_version = 2", "has format 2.*Upgrade"), ("application_id = 0", "is not a review store")],
+    [("user_version = 3", "has format 3.*Upgrade"), ("application_id = 0", "is not a review store")],
 )
 def test_another_format_or_database_is_refused_and_left_alone(store, change, words):
     fill(store, ["kept"])

@@ -1,4 +1,4 @@
-"""Review records, and a console to send them to."""
+"""Review records, alerts, and a console to send them to."""
 
 import json
 import urllib.error
@@ -8,7 +8,10 @@ import urllib.request
 import msgspec
 
 from layerwatch.monitor.records.review import ReviewRecord
+from layerwatch.review.history import keep_watcher_record
 from layerwatch.review.intake import admit
+from layerwatch.times import iso
+from tests.support.paths import FIXTURES
 
 NOW = 1_800_000_000_000
 
@@ -78,3 +81,61 @@ class Api:
     def decide(self, items, decision, **more):
         seen = [{"key": item["key"], "version": item["version"]} for item in items]
         return self.ask("/api/decisions", {"items": seen, "decision": decision} | more)
+
+
+def tell(store, *records, monitor="test", now=NOW):
+    with store.writing() as database:
+        for each in records:
+            keep_watcher_record(database, json.dumps(each).encode(), monitor, now)
+
+
+def example(text, **fields):
+    verdict = {"score": 0.5, "p_value": 0.4, "flagged": False, "prediction": "positive", "confidence": 0.8}
+    return {"text": text, "time": NOW, "segment": None} | verdict | fields
+
+
+def surge(*examples, id="s1", minute=0, minutes=None, **fields):
+    """It has ended if it has `minutes`. A string stands for an unflagged example."""
+    messages = [example(each) if isinstance(each, str) else each for each in examples]
+    onset, state = NOW + 60_000 * minute, "opened" if minutes is None else "ended"
+    return {
+        "schema": 1,
+        "type": "surge",
+        "state": state,
+        "id": id,
+        "idempotency_key": f"{id}/{state}",
+        "monitor": "test",
+        "position": 140 + 100 * (minutes or 0),
+        "time": iso(onset + 60_000 * (minutes or 1)),
+        "onset": iso(onset),
+        "onset_position": 100,
+        "end": minutes and iso(onset + 60_000 * minutes),
+        "end_position": minutes and 100 + 100 * minutes,
+        "size": 24,
+        "share": 0.6,
+        "share_before": 0.012,
+        "keywords": ["parcel", "late"],
+        "examples": [message["text"] for message in messages],
+        "messages": messages,
+    } | fields
+
+
+def ageing(minute=0, **fields):
+    return {
+        "schema": 1,
+        "type": "ageing",
+        "id": f"a{minute}",
+        "idempotency_key": f"a{minute}",
+        "monitor": "test",
+        "profile": "abc",
+        "position": 9000,
+        "time": iso(NOW + 60_000 * minute),
+        "rate_before": 0.05,
+        "rate_after": 0.09,
+    } | fields
+
+
+def incident(**fields):
+    """An open one, with the fields that the first release wrote."""
+    resolved = json.loads((FIXTURES / "records-1.json").read_bytes())["incident"]
+    return resolved | {"monitor": "test", "state": "opened", "end": None, "end_position": None} | fields

@@ -3,19 +3,23 @@
 import { get } from "./api.js";
 import { byId, fill, h } from "./dom.js";
 import * as format from "./format.js";
-import { drawOverview } from "./overview.js";
+import { drawOverview, waiting } from "./overview.js";
 import { KEYS, notice, openQueue } from "./queue.js";
 
 const POLL_MS = 2000;
 const MAY_REPEAT = ["j", "k", "arrowdown", "arrowup"]; // a held key must not decide on a whole queue
 
 let page;
+let link; // the card that the address names, as in #surge=ID
 let latest;
 let isPolling = false;
 
 function route() {
   const [name, query] = location.hash.slice(1).split("?");
   page = name === "queue" ? name : "overview";
+  const named = new URLSearchParams(name);
+  const kind = ["incident", "surge"].find((each) => named.get(each));
+  link = kind && { kind, id: named.get(kind) };
   for (const each of ["overview", "queue"]) {
     byId(each).hidden = each !== page;
     byId(`tab-${each}`).ariaCurrent = each === page ? "page" : null;
@@ -39,10 +43,13 @@ function showState(words, tone, problems) {
 async function poll() {
   if (isPolling || document.hidden) return;
   isPolling = true;
-  latest = await get("overview", { hours: byId("span").value }).catch((error) => showState("Offline", "down", [error.message]));
+  const asked = link;
+  latest = await get("overview", { hours: byId("span").value, ...(asked && { [asked.kind]: asked.id }) })
+    .then((answer) => ({ ...answer, link: asked }), (error) => showState("Offline", "down", [error.message]));
   isPolling = false;
+  if (asked !== link) return poll();
   if (!latest) return;
-  const { monitor, problems, unreadable, incidents, flags, sample } = latest;
+  const { monitor, problems, unreadable, incidents } = latest;
   const notes = problems.length ? [`New records may be missing. The console ${problems[0].replace(/^.*?: /, "")}.`] : [];
   if (unreadable) notes.push(`${format.counted(unreadable, "record")} on the topics could not be read. The console's log says which.`);
   if (problems.length) showState("Not receiving", "down", notes);
@@ -50,7 +57,7 @@ async function poll() {
   else showState("Connected", "live", notes);
   document.title = `${monitor} · layerwatch`;
   fill(byId("monitor"), monitor);
-  fill(byId("open-count"), format.number(flags.open + sample.open)).hidden = !(flags.open + sample.open);
+  fill(byId("open-count"), format.number(waiting(latest))).hidden = !waiting(latest);
   draw();
 }
 

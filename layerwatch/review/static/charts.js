@@ -38,7 +38,7 @@ function runs(points) {
 }
 
 /** The OOD rate in its band, above throughput. `onPoint` is told the point under the pointer, or null. */
-export function timeline(points, incidents, width, onPoint) {
+export function timeline({ points, incidents, surges }, width, onPoint) {
   const [from, to, right] = [points[0].start, Math.max(...points.map((point) => point.end)), width - RIGHT];
   const x = scale(from, to, LEFT, right);
   const middle = (point) => x((point.start + point.end) / 2);
@@ -49,13 +49,15 @@ export function timeline(points, incidents, width, onPoint) {
   const edge = (run, side) => run.flatMap((point) => [point.start, point.end].map((t) => `${x(t)},${y(point.band[side])}`));
   const marks = Math.max(1, Math.floor(width / 170));
   const detail = { day: to - from > 12 * 36e5, seconds: to - from < 6e5 };
+  const spans = (alerts, attributes) => alerts.map((alert) => {
+    const start = Math.max(from, Date.parse(alert.onset));
+    const end = Math.min(to, alert.end ? Date.parse(alert.end) : to);
+    return start <= end && svg("rect", { ...attributes, x: x(start), width: Math.max(2, x(end) - x(start)) });
+  });
 
   return svg("svg", { viewBox: `0 0 ${width} 310`, role: "img", "aria-label": "OOD rate and throughput over time", mouseleave: () => onPoint(null) },
-    incidents.map((incident) => {
-      const start = Math.max(from, Date.parse(incident.onset));
-      const end = Math.min(to, incident.end ? Date.parse(incident.end) : to);
-      return start < end && svg("rect", { class: "during", x: x(start), width: x(end) - x(start), y: 12, height: 184 });
-    }),
+    spans(incidents, { class: "during", y: 12, height: 184 }),
+    spans(surges, { class: "surging", y: 200, height: 5, rx: 2 }),
     grid(rates, y, LEFT, right, (rate) => `${format.number(100 * rate)}%`),
     runs(points.filter((point) => point.band)).map((run) =>
       svg("polygon", { class: "band", points: [...edge(run, 1), ...edge(run, 0).reverse()].join(" ") })),

@@ -13,6 +13,7 @@ export function chips(item) {
   return [
     item.count > 1 && h("span.chip", { title: "Times received" }, `× ${format.number(item.count)}`),
     item.sampled && h("span.chip.sample", "Random sample"),
+    item.example && h("span.chip.surge", "Surge example"),
     item.decision && h(`span.chip.${item.decision}`, format.decision(item)),
   ];
 }
@@ -31,7 +32,8 @@ function itemView(item) {
   const confidence = item.confidence == null ? "" : ` (${format.percent(item.confidence, 0)})`;
   const neighbours = item.neighbours ?? [];
   return [
-    h("div.chips", chips(item), item.decision && h("span.muted", `${item.reviewer ? `by ${item.reviewer}, ` : ""}${format.time(item.decided)}`)),
+    h("div.chips", chips(item), item.truncated && h("span.chip", { title: "Only the start of this text was kept" }, "Truncated"),
+      item.decision && h("span.muted", `${item.reviewer ? `by ${item.reviewer}, ` : ""}${format.time(item.decided)}`)),
     h("div", { id: "text" }, [item.text, item.text_pair].filter(Boolean).map((text) => message(cut(text)))),
     h("p.words", { id: "words" }, h("button.link", { click: markWords }, "Mark the words that drive the score ", h("kbd", "W"))),
     facts([
@@ -46,7 +48,7 @@ function itemView(item) {
         neighbours.length
           ? h("ul.neighbours", neighbours.map((near) =>
             h("li", h("span", { dir: "auto" }, near.text), h("span.muted", [near.label, `similarity ${near.similarity.toFixed(2)}`].filter(Boolean).join(" · ")))))
-          : h("p.muted", item.sampled ? "They are found for flags only. This message was not flagged." : "The record names none.")),
+          : h("p.muted", item.flagged === false ? "They are found for flags only. This message was not flagged." : "The record names none.")),
       item.layers?.length > 0 && h("section", h("h3", "Score by layer"), layerChart(item.layers),
         h("p.muted", "In standard deviations. Early layers see style and language, and late ones meaning."))),
     facts([["id", item.id], ["profile", item.profile], ...Object.entries(item.fields ?? {}), ...Object.entries(item.headers ?? {})], "source"),

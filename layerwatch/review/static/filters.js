@@ -3,7 +3,7 @@
 import { byId, fill, h } from "./dom.js";
 import * as format from "./format.js";
 
-const DEFAULTS = { search: "", order: "strangest", state: "open", prediction: "", segment: "", kind: "all", since: "", until: "" };
+const DEFAULTS = { search: "", order: "strangest", state: "open", prediction: "", segment: "", kind: "all", since: "", until: "", surge: "" };
 const TYPING_MS = 200;
 
 const form = byId("filters");
@@ -29,8 +29,8 @@ export function offerNames(names) {
   offer(fields.segment, names.segments);
 }
 
-export function offerSample(hasSample) {
-  fields.kind.hidden = !hasSample && fields.kind.value === DEFAULTS.kind;
+export function offerKinds(hasSeveral) {
+  fields.kind.hidden = !hasSeveral && fields.kind.value === DEFAULTS.kind;
 }
 
 export function restore(query) {
@@ -40,7 +40,7 @@ export function restore(query) {
     fields[name].value = value;
     fields[name].value ||= usual;
   }
-  showPeriod();
+  showChips();
 }
 
 export function change(values = {}) {
@@ -49,14 +49,15 @@ export function change(values = {}) {
   for (const [name, value] of Object.entries(values)) fields[name].value = value;
   const query = new URLSearchParams(Object.entries(current()).filter(([name, value]) => value !== DEFAULTS[name]));
   history.replaceState(null, "", `#queue${query.size ? "?" : ""}${query}`);
-  showPeriod();
+  showChips();
   onChange();
 }
 
 export const clear = () => change({ ...DEFAULTS, order: fields.order.value });
 
-function showPeriod() {
-  const { since, until } = current();
+function showChips() {
+  const { since, until, surge } = current();
+  byId("of-surge").hidden = !surge;
   fill(byId("period"), `${format.time(Number(since))} to ${until ? format.time(Number(until)) : "now"}  ✕`).hidden = !since && !until;
 }
 
@@ -81,4 +82,5 @@ export function watch(listener) {
     delete target.dataset.pointed;
   });
   byId("period").addEventListener("click", () => change({ since: "", until: "" }));
+  byId("of-surge").addEventListener("click", () => change({ surge: "" }));
 }

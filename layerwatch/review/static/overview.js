@@ -1,12 +1,14 @@
 // The overview page.
 
+import { ageingNotice, incidentCard, surgeCard } from "./alerts.js";
 import { rateOf, speedOf, timeline } from "./charts.js";
 import { byId, empty, fill, h } from "./dom.js";
 import * as format from "./format.js";
 
-const SIGNALS = { ood: "more OOD messages", confidence: "lower confidence", class_mix: "another class mix", adwin: "a rising score" };
-
 let drawn;
+let reached; // the link whose card has been scrolled to
+
+export const waiting = ({ flags, sample, examples }) => flags.open + sample.open + examples.open;
 
 const range = ([low, high], digits) => `${format.percent(low, digits)} to ${format.percent(high, digits)}`;
 
@@ -14,7 +16,8 @@ function figure(title, value, note, tone = "") {
   return h("div.card.figure", h("h2", title), h(`strong.${tone}`, value), h("p", note));
 }
 
-function figures({ points, newest: last, flags, sample, now, over_budget: overBudget }) {
+function figures(data) {
+  const { points, newest: last, flags, sample, now, over_budget: overBudget } = data;
   const isStale = last && now - last.end > Math.max(12e4, 3 * (last.end - last.start));
   const share = (found) => format.percent(found.ood / found.decided, 0);
   const basis = (found) => `Of ${format.number(found.decided)} decided; ${range(found.interval, 0)}`;
@@ -30,7 +33,7 @@ function figures({ points, newest: last, flags, sample, now, over_budget: overBu
       ? figure("Precision of reviewed flags", share(flags), basis(flags))
       : figure("Precision of reviewed flags", "–", "Decide on some flags to measure it"),
     sample.decided > 0 && figure("OOD among unflagged", share(sample), basis(sample)),
-    figure("Waiting for review", format.number(flags.open + sample.open),
+    figure("Waiting for review", format.number(waiting(data)),
       overBudget ? `${format.counted(overBudget, "message")} over the budget` : h("a", { href: "#queue" }, "Open the queue")),
   ];
 }
@@ -39,25 +42,28 @@ function readout(point) {
   const key = (name, words) => h("span", h(`i.key.${name}`), words);
   fill(byId("readout"), point
     ? `${format.time(point.start, { seconds: true })}: ${format.number(point.flagged)} of ${format.number(point.scored)} flagged (${format.percent(rateOf(point))})`
-    : [key("rate", "Flagged"), key("band", "Expected of normal traffic"), key("during", "Incident")]);
+    : [key("rate", "Flagged"), key("band", "Expected of normal traffic"), key("during", "Incident"), key("surging", "Surge")]);
 }
 
-function incidentCard(incident) {
-  const start = Date.parse(incident.onset);
-  const period = { order: "groups", since: start, ...(incident.end && { until: Date.parse(incident.end) + 1000 }) };
-  const what = incident.signals.map((signal) => SIGNALS[signal] ?? signal).join(", ");
-  const where = incident.segments.length ? ` in ${incident.segments.join(", ")}` : "";
-  return h("article.card.incident",
-    h("header",
-      incident.end ? h("span.chip.normal", "Resolved") : h("span.chip.alarm", "Open"),
-      h("h3", what[0].toUpperCase() + what.slice(1) + where),
-      h("span.muted", incident.end ? `${format.time(start)}, for ${format.duration(Date.parse(incident.end) - start)}` : `Since ${format.time(start)}`),
-      h("a.last", { href: `#queue?${new URLSearchParams(period)}` }, "Review its flags")),
-    h("p", incident.details.join(" ")),
-    h("div.themes", incident.groups.slice(0, 4).map((group) =>
-      h("div",
-        h("strong", group.keywords.slice(0, 3).join(", ") || "Similar messages"), " ", h("span.muted", format.counted(group.size, "flag")),
-        group.examples.slice(0, 2).map((text) => h("q", { dir: "auto" }, text))))));
+function notices({ ageing, link, incidents, surges }) {
+  const isMissing = link && !(link.kind === "surge" ? surges : incidents).some((alert) => alert.id === link.id);
+  return [
+    isMissing && h("p.card", `The ${link.kind} ${link.id} is not in this console. It has not arrived yet, has expired, or belongs to another monitor.`),
+    ageing && ageingNotice(ageing),
+  ].filter(Boolean);
+}
+
+/** Only once for each link, or every poll would pull the reader back. */
+function goToLinkedCard(link) {
+  const card = byId("overview").querySelector("article[aria-current]");
+  if (!card || link === reached) return;
+  reached = link;
+  card.scrollIntoView({ block: "center" });
+}
+
+function cards(data, kind, alerts, card) {
+  const isLinked = (alert) => data.link?.kind === kind && data.link.id === alert.id;
+  return alerts.map((alert) => Object.assign(card(alert), { ariaCurrent: isLinked(alert) ? "true" : null }));
 }
 
 export function drawOverview(data) {
@@ -65,14 +71,19 @@ export function drawOverview(data) {
   const width = byId("charts").clientWidth;
   // Drawing the same again would drop a selection, or the focus.
   const picture = JSON.stringify([{ ...data, now: shown[1].textContent }, width]);
-  if (picture === drawn) return;
+  if (picture === drawn) return goToLinkedCard(data.link);
   drawn = picture;
+  fill(byId("notices"), notices(data)).hidden = !byId("notices").hasChildNodes();
   fill(byId("figures"), shown);
   fill(byId("charts"), data.points.length
-    ? timeline(data.points, data.incidents, width, readout)
+    ? timeline(data, width, readout)
     : empty("No windows yet", "They appear once ", h("code", "layerwatch run"), " has scored a window of traffic."));
   readout(null);
   fill(byId("incidents"), data.incidents.length
-    ? data.incidents.map(incidentCard)
+    ? cards(data, "incident", data.incidents, incidentCard)
     : h("div.card", empty("No incidents", "When the traffic drifts, one appears here with what changed.")));
+  fill(byId("surges"), data.surges.length
+    ? cards(data, "surge", data.surges, surgeCard)
+    : h("div.card", empty("No surges", "When many people suddenly write about one topic, it appears here.")));
+  goToLinkedCard(data.link);
 }

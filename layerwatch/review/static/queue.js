@@ -117,8 +117,8 @@ export function openQueue(query) {
 }
 
 /** Called with each overview, while the queue is shown. */
-export function notice({ sample, newest_key: newest }) {
-  filters.offerSample(sample.open + sample.decided > 0);
+export function notice({ sample, examples, newest_key: newest }) {
+  filters.offerKinds([sample, examples].some((kind) => kind.open + kind.decided > 0));
   if (arrivals !== null && newest > arrivals) {
     if (list.isEmpty() && !unsent) reload();
     else byId("fresh").hidden = false;

@@ -1,0 +1,78 @@
+"""Review stores of each format. tests/monitor/records/test_formats.py has format 1's items."""
+
+import json
+import shutil
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from layerwatch import InputError
+from layerwatch.review.export import selected
+from layerwatch.review.overview import overview
+from layerwatch.review.queue import Selection
+from layerwatch.review.store import FORMAT, Store
+from tests.support.paths import FIXTURES
+from tests.support.reviews import surge, tell
+
+
+def copy_of(number, folder):
+    return Path(shutil.copy(FIXTURES / f"review-{number}" / "review.db", folder / "old.db"))
+
+
+def layout(path):
+    with closing(sqlite3.connect(path)) as database:
+        columns = """SELECT s.name, c.name, c.type FROM sqlite_master AS s
+            LEFT JOIN pragma_table_info(s.name) AS c ORDER BY s.name, cid"""
+        return database.execute("PRAGMA user_version").fetchone()[0], database.execute(columns).fetchall()
+
+
+def test_format_1_becomes_like_a_new_store_though_several_open_it_at_once(store, tmp_path):
+    path = copy_of(1, tmp_path)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: Store(path).close(), range(4)))
+    assert layout(path) == layout(store.path)
+    assert layout(path)[0] == FORMAT
+    with closing(Store(path)) as old:
+        tell(old, surge("Sing to me", "new"))
+        assert [(i["text"], i["decision"]) for i in selected(old, Selection(surge="s1"))] == [
+            ("Sing to me", "new_class"),
+            ("new", None),
+        ]
+
+
+def test_a_migration_that_fails_changes_nothing(tmp_path):
+    with closing(sqlite3.connect(path := copy_of(1, tmp_path))) as database:
+        database.execute("CREATE TABLE ageing_notices (mine)")
+    before = layout(path)
+    with pytest.raises(InputError, match=r"Cannot upgrade.*already exists"):
+        Store(path)
+    assert layout(path) == before
+
+
+def test_a_read_only_store_of_format_1_can_still_be_exported(tmp_path, monkeypatch):
+    connect = Store._connect
+
+    def read_only(store):
+        (database := connect(store)).execute("PRAGMA query_only = ON")
+        return database
+
+    monkeypatch.setattr(Store, "_connect", read_only)
+    with closing(Store(path := copy_of(1, tmp_path))) as old:
+        assert len(list(selected(old, Selection()))) == 4
+    with pytest.raises(InputError, match=r"Cannot upgrade.*readonly"):
+        Store(path, create=True)
+
+
+def test_a_format_2_store_opens_whole(tmp_path):
+    saved = json.loads((FIXTURES / "review-2" / "items.json").read_bytes())
+    with closing(Store(copy_of(2, tmp_path))) as old:
+        items = list(selected(old, Selection(surge="s1")))
+        with old.reading() as database:
+            shown = overview(database, 1)
+    assert [{key: item[key] for key in was} for item, was in zip(items, saved, strict=True)] == saved
+    assert [(each["keywords"], each["items"]) for each in shown["surges"]] == [(["parcel", "late"], 2)]
+    assert (shown["ageing"]["rate_after"], shown["newest"]["expected"]) == (0.09, 0.3)
+    assert [(each["reason"], each["acknowledged"]) for each in shown["incidents"]] == [("recovered", True)]
