@@ -94,11 +94,12 @@ drift:                        # see docs/alerts.md
   repeat_horizon: 2000        # the tests count a text once in this many messages; 0 is off, 10000 the most
   max_segments: 20            # up to 100; further segments are pooled as "(other)"
 
-webhook:                      # gets a POST when an incident opens and when it resolves
+webhook:                      # gets a POST when an incident opens, is updated and resolves
   url:                        # better set as LAYERWATCH_WEBHOOK__URL
   format: json                # json sends the incident's record, and slack a plain-text message
   token:                      # sent as a bearer token; better set as LAYERWATCH_WEBHOOK__TOKEN
   timeout_seconds: 10
+  notices: false              # true also sends surges and ageing notices
 
 metrics:
   listen: "127.0.0.1:9464"    # /metrics, /healthz and /readyz; use 0.0.0.0:9464 in a container
@@ -118,6 +119,7 @@ grafana:                      # for `layerwatch grafana push`, and for annotatio
 
 review:                       # for `layerwatch review`; see docs/review.md
   listen: "127.0.0.1:8470"    # any address but loopback needs a token
+  url:                        # the console's address in alerts' links; by default http:// and `listen`
   store: review.db            # SQLite, on a local disk; one for each monitor
   token:                      # better set as LAYERWATCH_REVIEW__TOKEN
   retention_days: 30          # keep undecided items this long after their last message; also windows and incidents
