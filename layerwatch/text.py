@@ -1,7 +1,9 @@
 """What a text is, and when two of them count as the same."""
 
 import hashlib
+import math
 from typing import TypeAlias
+from uuid import UUID
 
 Text: TypeAlias = str | tuple[str, str]
 """One classifier input: a string, or a pair for models that take two."""
@@ -41,6 +43,15 @@ def digest(text: Text) -> bytes:
 def segment_name(value: object) -> str | None:
     """None for a list, an object or null."""
     return clean(str(value)[:64]) if isinstance(value, str | int | float) else None
+
+
+def author_name(value: object) -> str | None:
+    """None for a list, an object, null or a blank, so that unknown authors do not count as one."""
+    if isinstance(value, bytes):  # as Avro may give an id
+        return value.hex() or None
+    if isinstance(value, float) and math.isnan(value):  # a table's blank
+        return None
+    return (clean(str(value)).strip() or None) if isinstance(value, str | int | float | UUID) else None
 
 
 def printable(text: str) -> str:

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from benchmarks.quality.finetune import finetune
 from benchmarks.quality.tasks import SMALL
 from layerwatch.connectors.files import Row
 from layerwatch.detectors.base import Features
+from layerwatch.monitor.profile.verdict import Verdict
 
 _MAX_TOKENS = 64
 _PART = 4096  # rows in one file of features
@@ -60,6 +61,17 @@ class Stream:
                 safetensors.torch.save_file(vars(self.profile.encoder.encode_all(texts, lambda _: None)), to)
 
             yield Features(**safetensors.torch.load_file(self._once(f"{first}.safetensors", encode)))
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        """Of the monitored rows, without their neighbours."""
+
+        def judge(to: Path) -> None:
+            verdicts = [verdict for part in self.features() for verdict in self.profile.judge(part)]
+            to.write_text(json.dumps([asdict(verdict) | {"neighbours": []} for verdict in verdicts]))
+
+        saved = self._once(f"verdicts-{self.profile.id}.json", judge)
+        return [Verdict(**fields) for fields in json.loads(saved.read_bytes())]
 
     def _once(self, name: str, make: Callable[[Path], None]) -> Path:
         path = HOME.with_name("streams") / self.name / name

@@ -50,9 +50,13 @@ def replay(
     time_format: Annotated[str | None, Option(help="For times such as 01/02/2026: '%d/%m/%Y'.")] = None,
     ignore_times: Annotated[bool, Option("--ignore-times", help="Go by the rows' order alone.")] = False,
     segment_column: options.SegmentColumn = None,
+    author_column: Annotated[
+        str | None,
+        Option(help="That of who wrote it; author if there is one.", rich_help_panel="Reading the file"),
+    ] = None,
     encoding: options.Encoding = None,
 ) -> None:
-    """Print the windows and incidents of a file of past traffic, as JSON Lines."""
+    """Print the windows, incidents and surges of a file of past traffic, as JSON Lines."""
     announce()
 
     from layerwatch.evaluation.timeline import FORMATS, Timeline
@@ -71,11 +75,11 @@ def replay(
             "repeat_horizon": repeat_horizon,
         },
     )
-    usual = {"label": (), "time": () if ignore_times else ("timestamp", "time")}
+    usual = {"label": (), "author": ("author",), "time": () if ignore_times else ("timestamp", "time")}
     time_column = None if ignore_times else time_column
     columns = Columns(text_column, pair_column, time=time_column, segment=segment_column, usual=usual)
-    rows = read_rows(file, replace(columns, time_format=time_format), encoding)
-    counts: Counter[str] = Counter()
+    rows = read_rows(file, replace(columns, time_format=time_format, author=author_column), encoding)
+    counts: Counter[tuple[str, object]] = Counter()
     with closing(PastTraffic(rows, settings.window.seconds * 1000, window_messages)) as traffic:
         if not traffic.count:
             raise InputError(f"{file} has no text to replay.")
@@ -92,7 +96,7 @@ def replay(
             messages = _counted(traffic, progress("Replaying", traffic.count))
             for record in replay_messages(profile, messages, settings):
                 sys.stdout.buffer.write(orjson.dumps(record) + b"\n")
-                counts[record["state"] if record["type"] == "incident" else record["type"]] += 1
+                counts[record["type"], record.get("state")] += 1
                 if plot is not None:
                     timeline.add(record)
     sys.stdout.flush()
@@ -100,8 +104,10 @@ def replay(
         timeline.save(plot)
     by = "time" if traffic.timed else f"{window_messages:,} messages"
     print(
-        f"Replayed {traffic.count:,} texts. Windows, by {by}: {counts['window']:,}. "
-        f"Incidents: {counts['opened']} opened, {counts['resolved']} resolved.",
+        f"Replayed {traffic.count:,} texts. Windows, by {by}: {counts['window', None]:,}. "
+        f"Incidents: {counts['incident', 'opened']} opened, {counts['incident', 'resolved']} resolved. "
+        f"Surges: {counts['surge', 'opened']} opened, {counts['surge', 'ended']} ended. "
+        f"Notices to recalibrate: {counts['ageing', None]}.",
         file=sys.stderr,
     )
 

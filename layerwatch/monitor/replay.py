@@ -32,13 +32,15 @@ class PastTraffic:
         """If no row has a time, `window_messages` of them fill each window, from the epoch on."""
         self._window_ms, self._window_messages = window_ms, window_messages
         self._table = sqlite3.connect("", check_same_thread=False)  # the encoder may read ahead in a thread
-        self._table.execute("CREATE TABLE messages (time INTEGER, text TEXT, pair TEXT, segment TEXT)")
+        self._table.execute(
+            "CREATE TABLE messages (time INTEGER, text TEXT, pair TEXT, segment TEXT, author TEXT)"
+        )
         self._first: int | None = None
         self.count = self.blank = self.timed = 0
         self.in_order = True
-        self._table.executemany("INSERT INTO messages VALUES (?, ?, ?, ?)", self._values(rows))
+        self._table.executemany("INSERT INTO messages VALUES (?, ?, ?, ?, ?)", self._values(rows))
 
-    def _values(self, rows: Iterable[Row]) -> Iterator[tuple[int | None, str, str | None, str | None]]:
+    def _values(self, rows: Iterable[Row]) -> Iterator[tuple[int | str | None, ...]]:
         last = None
         for row in rows:
             if not row.text:
@@ -49,7 +51,7 @@ class PastTraffic:
             if time is not None:
                 self.in_order &= time >= (last or 0)
                 self.timed, self._first, last = self.timed + 1, time if last is None else self._first, time
-            yield last, *parts(row.text), segment
+            yield last, *parts(row.text), segment, row.author
         if self.blank:
             log.warning("%d rows have no text, and are left out.", self.blank)
         if 0 < self.timed < self.count:
@@ -62,18 +64,28 @@ class PastTraffic:
         return bool(self.timed and latest < _YEAR_MS and (earliest >= _DAY_NUMBER_MS or not self.in_order))
 
     def __iter__(self) -> Iterator[Message]:
-        query = "SELECT coalesce(time, ?) AS at, text, pair, segment FROM messages ORDER BY at, rowid"
-        for offset, (time, text, pair, segment) in enumerate(self._table.execute(query, [self._first])):
+        query = "SELECT coalesce(time, ?) AS at, text, pair, segment, author FROM messages ORDER BY at, rowid"
+        rows = self._table.execute(query, [self._first])
+        for offset, (time, text, pair, segment, author) in enumerate(rows):
             made_up = offset * self._window_ms // self._window_messages
             record = Record("replay", 0, offset, made_up if time is None else time, b"")
-            yield Message(record, None, (text, pair) if pair else text, segment)
+            yield Message(record, None, (text, pair) if pair else text, segment, author=author)
 
     def close(self) -> None:
         self._table.close()
 
 
 def replay_messages(profile: Profile, messages: Iterable[Message], settings: Settings) -> Iterator[Notice]:
-    """Each window once, and each incident's records, for messages in order of time."""
+    """Each window once, and the records of each incident, surge and ageing, for messages in order of time."""
+    ahead, behind = tee(messages)
+    verdicts = stream_verdicts(profile, (message.text for message in ahead))
+    return replay_verdicts(profile, zip(behind, verdicts, strict=True), settings)
+
+
+def replay_verdicts(
+    profile: Profile, judged: Iterable[tuple[Message, Verdict]], settings: Settings
+) -> Iterator[Notice]:
+    """The same, for messages that the profile has already judged."""
     writer = RecordWriter(settings, profile.id, Baseline.of(profile.calibration, profile.encoder.labels))
     ledger = Ledger(
         settings.name, settings.window.model_copy(update={"grace_seconds": 0}), None, settings.drift
@@ -91,9 +103,7 @@ def replay_messages(profile: Profile, messages: Iterable[Message], settings: Set
     def window_end(scored: tuple[Message, Verdict]) -> int:
         return ((scored[0].record.timestamp or 0) // length + 1) * length
 
-    ahead, behind = tee(messages)
-    verdicts = stream_verdicts(profile, (message.text for message in ahead))
-    for end, scored in groupby(zip(behind, verdicts, strict=True), window_end):
+    for end, scored in groupby(judged, window_end):
         while batch := list(islice(scored, _BATCH)):
             some, theirs = zip(*batch, strict=True)
             yield from feed(writer.scores([m.record for m in some], some, theirs, 1, end - 1))

@@ -94,15 +94,19 @@ class Attachment:
 
     @contextmanager
     def watch(
-        self, texts: Text | Iterable[Text], segments: str | Iterable[str | None] | None = None
+        self,
+        texts: Text | Iterable[Text],
+        segments: str | Iterable[str | None] | None = None,
+        authors: str | Iterable[str | None] | None = None,
     ) -> Iterator[Watch]:
         """Wrap the code that runs the model. A fault in watching is logged, and raised only by `verdicts`.
 
         Args:
             texts: What the block runs the model on, each once and in order. A tuple of two may be one pair.
             segments: One for all the texts, or one for each.
+            authors: Likewise, who wrote them, so that one person cannot make a surge.
         """
-        watch = Watch(self.profile, texts, segments)
+        watch = Watch(self.profile, texts, segments, authors)
         with self._hooks.capture() as capture:
             try:
                 yield watch

@@ -123,10 +123,9 @@ class Publisher:
         messages, verdicts = [], []
         for watch in watches:
             verdicts += watch.verdicts
-            for text, segment in zip(watch.texts, watch.segments, strict=True):
-                messages.append(
-                    Message(Record(self._id, 0, self._sequence, watch.time, b""), None, text, segment)
-                )
+            for text, segment, author in zip(watch.texts, watch.segments, watch.authors, strict=True):
+                record = Record(self._id, 0, self._sequence, watch.time, b"")
+                messages.append(Message(record, None, text, segment, author=author))
                 self._sequence += 1
         records, judged = [message.record for message in messages], Judged(messages, verdicts, [], 0)
         with self._metrics.stage("settle"):

@@ -1,6 +1,6 @@
 """One watched call of a live model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,26 +13,26 @@ from layerwatch.monitor.profile.inputs import as_rows
 from layerwatch.monitor.profile.profile import Profile
 from layerwatch.monitor.profile.verdict import Verdict
 from layerwatch.serving.hooks import Capture
-from layerwatch.text import Text, segment_name
+from layerwatch.text import Text, author_name, segment_name
 
 
 class Watch:
     """The texts of one `watch` block. They are judged when `verdicts` is first read, or when published."""
 
-    def __init__(self, profile: Profile, texts: Any, segments: Any) -> None:
+    def __init__(self, profile: Profile, texts: Any, segments: Any, authors: Any = None) -> None:
         """Takes copies, since the caller may reuse its lists."""
         self._profile = profile
         self._is_tuple = isinstance(texts, tuple)
         self.time = 0  # ms, at the end of its block
         self.texts: list[Text] = []
         self.segments: list[str | None] = []
+        self.authors: list[str | None] = []
         self.problem: str | None = None
         self.result: Features | list[Verdict] = []
         try:
             self.texts = [row.text for row in as_rows([texts] if isinstance(texts, str) else texts)]
-            is_many = isinstance(segments, Iterable) and not isinstance(segments, str | bytes)
-            each = segments if is_many else [segments] * len(self.texts)
-            self.segments = [segment_name(s.item() if isinstance(s, np.generic) else s) for s in each]
+            self.segments = _one_for_each(segments, len(self.texts), segment_name)
+            self.authors = _one_for_each(authors, len(self.texts), author_name)
         except Exception as error:  # from the caller's own iterable, perhaps
             self.problem = f"the texts could not be read: {str(error).rstrip('.')}"
 
@@ -50,7 +50,7 @@ class Watch:
         rows, self.time = sum(map(len, passes)), times.now()
         match self.texts:
             case [str(text), str(pair)] if self._is_tuple and rows == 1:
-                self.texts, self.segments = [(text, pair)], self.segments[:1]
+                self.texts, self.segments, self.authors = [(text, pair)], self.segments[:1], self.authors[:1]
         self.problem = self.problem or capture.problem or self._mismatch(rows)
         if rows and not self.problem:
             self.result = passes[0] if len(passes) == 1 else Features.join(passes)
@@ -59,9 +59,16 @@ class Watch:
         if rows != len(self.texts):
             hint = "" if rows else " (call model(...), not forward, and in the thread of the block)"
             return f"{len(self.texts)} texts were watched, but the model was called on {rows}{hint}"
-        if rows != len(self.segments):
-            return f"there are {rows} texts but {len(self.segments)} segments"
+        for name, values in (("segments", self.segments), ("authors", self.authors)):
+            if rows != len(values):
+                return f"there are {rows} texts but {len(values)} {name}"
         return None
+
+
+def _one_for_each(values: Any, count: int, as_name: Callable[[object], str | None]) -> list[str | None]:
+    is_many = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+    each = values if is_many else [values] * count
+    return [as_name(value.item() if isinstance(value, np.generic) else value) for value in each]
 
 
 def judge_together(profile: Profile, watches: Sequence[Watch]) -> None:

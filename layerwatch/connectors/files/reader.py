@@ -16,7 +16,7 @@ from layerwatch.connectors.files.tables import Columns, fold
 from layerwatch.connectors.files.textio import Source, open_bytes
 from layerwatch.connectors.files.workbooks import read_workbook, split_sheet
 from layerwatch.errors import InputError
-from layerwatch.text import Text, clean, segment_name
+from layerwatch.text import Text, author_name, clean, segment_name
 from layerwatch.times import parse_time
 
 _MAX_SPELLINGS = 1_000  # segments that are compared with one another
@@ -30,16 +30,18 @@ class Row(NamedTuple):
         label: Its class, by name or number.
         time: When it was written, in milliseconds since the epoch.
         segment: Its tenant, language or the like.
+        author: Who wrote it, so that one person cannot make a surge.
 
     Example:
         >>> Row("wheres my stuff", "delivery")
-        Row(text='wheres my stuff', label='delivery', time=None, segment=None)
+        Row(text='wheres my stuff', label='delivery', time=None, segment=None, author=None)
     """
 
     text: Text
     label: str | None = None
     time: int | None = None
     segment: str | None = None
+    author: str | None = None
 
     @classmethod
     def tidied(cls, text: str, pair: str = "", label: object = None) -> "Row":
@@ -75,10 +77,11 @@ class TextFile:
 
     def _row(self, where: str, values: Mapping[str, Any]) -> Row:
         row = labelled_text(where, values)
-        if "time" not in values and "segment" not in values:
+        if values.keys().isdisjoint(("time", "segment", "author")):
             return row
         time = self._time(where, values.get("time")) if row.text else None
-        return row._replace(time=time, segment=self._segment(values.get("segment")))
+        segment, author = self._segment(values.get("segment")), author_name(values.get("author"))
+        return row._replace(time=time, segment=segment, author=author)
 
     def _segment(self, value: object) -> str | None:
         """Spellings stay apart, as they do in the monitor."""

@@ -41,11 +41,13 @@ class Columns:
     segment: str | None = None
     usual: Mapping[str, Sequence[str]] = field(default_factory=dict)  # in addition to _USUAL
     time_format: str | None = None  # for strptime
+    author: str | None = None
     extra: Sequence[str] = ()  # more columns, whose roles are their names
 
     @property
     def required(self) -> dict[str, str]:
-        named = {role: name for role in ("pair", "label", "time", "segment") if (name := getattr(self, role))}
+        roles = "pair", "label", "time", "segment", "author"
+        named = {role: name for role in roles if (name := getattr(self, role))}
         return {"text": self.text} | named | {name: name for name in self.extra}
 
     def find(self, names: Sequence[str], where: object) -> dict[str, str]:

@@ -78,6 +78,7 @@ class MessageSettings(Section):
     text: Expression = "text"
     text_pair: Expression = "text_pair"
     segment: Expression | None = None
+    author: Expression | None = None
     fields: PathsByName = Field({}, max_length=MAX_COPIED)
     headers: tuple[Name, ...] = Field((), max_length=MAX_COPIED)
     max_bytes: int = Field(2 * 2**20, ge=1)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from layerwatch.monitor.messages.json_values import (
 from layerwatch.monitor.messages.redaction import Redactor
 from layerwatch.monitor.messages.schemas import Schemas
 from layerwatch.monitor.messages.undecodable import Cause, Undecodable
-from layerwatch.text import Text, clean, segment_name
+from layerwatch.text import Text, author_name, clean, segment_name
 
 MAX_TEXTS = 256  # in one record, so that its verdicts fit one scores record
 
@@ -45,6 +45,7 @@ class Message(NamedTuple):
     text: Text
     segment: str | None
     source: Any = None  # the decoded value, in which `message.fields` are searched if the text is flagged
+    author: str | None = None
 
 
 class Reject(NamedTuple):
@@ -64,6 +65,7 @@ class Decoder:
         self._text = jmespath.compile(settings.text)
         self._pair = jmespath.compile(settings.text_pair)
         self._segment = jmespath.compile(settings.segment) if settings.segment else None
+        self._author = jmespath.compile(settings.author) if settings.author else None
         self._schemas = Schemas(settings.registry) if settings.registry.url else None
         self._redactor = Redactor(redact or RedactSettings())
 
@@ -115,10 +117,11 @@ class Decoder:
     def _add_messages(self, record: Record, value: Any, messages: list[Message]) -> None:
         found = self._find_text(value)
         pair = _search(self._pair, value, "text_pair")
-        segment = self._find_segment(value)
+        segment = _find_name(self._segment, value, segment_name)
+        author = _find_name(self._author, value, author_name)
         source = value if self._settings.fields else None
         if not isinstance(found, list):
-            messages.append(Message(record, None, _checked_text(found, pair), segment, source))
+            messages.append(Message(record, None, _checked_text(found, pair), segment, source, author))
             return
         if not found:
             raise Undecodable("no_text", "the list of texts is empty")
@@ -130,18 +133,12 @@ class Decoder:
         bad = {}
         for item, (text, other) in enumerate(zip(found, pairs, strict=True)):
             try:
-                messages.append(Message(record, item, _checked_text(text, other), segment, source))
+                messages.append(Message(record, item, _checked_text(text, other), segment, source, author))
             except Undecodable as error:
                 bad[item] = error
         if bad:
             first = bad[min(bad)]
             raise Undecodable(first.cause, f"items {list(bad)} of the list were not scored: {first.reason}")
-
-    def _find_segment(self, value: Any) -> str | None:
-        try:
-            return segment_name(_search(self._segment, value, "segment")) if self._segment else None
-        except (Undecodable, ValueError):  # no reason to leave the text unscored
-            return None
 
     def _find_text(self, value: Any) -> Any:
         if self._settings.text != "text" and self._settings.format != "text":
@@ -160,6 +157,13 @@ def _search(expression: Any, value: Any, key: str) -> Any:
         return expression.search(value)
     except Exception as error:  # JMESPath's functions raise many kinds
         raise Undecodable("no_text", f"message.{key} fails on this value: {type(error).__name__}") from None
+
+
+def _find_name(expression: Any, value: Any, as_name: Callable[[object], str | None]) -> str | None:
+    try:
+        return as_name(_search(expression, value, "")) if expression else None
+    except (Undecodable, ValueError):  # no reason to leave the text unscored
+        return None
 
 
 def _checked_text(text: Any, pair: Any) -> Text:

@@ -26,8 +26,9 @@ class ScoredMessage(TypedDict):
     hash: Annotated[str, Meta(max_length=32)]
     segment: Annotated[str, Meta(max_length=64)] | None
     layers: list[Annotated[float, Meta(ge=-1e9, le=1e9)]]
-    snippet: NotRequired[str]  # only a flag has this and the next
-    embedding: NotRequired[Embedding]
+    snippet: NotRequired[str]  # with surges off, and from older scorers, only a flag has it
+    author: NotRequired[Annotated[str, Meta(max_length=8)]]  # a short hash
+    embedding: NotRequired[Embedding]  # only a flag has it
 
 
 class Heading(TypedDict):

@@ -1,6 +1,7 @@
 """Makes the records that a scorer writes: redacted, and small enough for their topics."""
 
 import base64
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -23,9 +24,10 @@ from layerwatch.monitor.records.review import ReferenceText, ReviewRecord, Sourc
 from layerwatch.monitor.records.scores import ProgressRecord, ScoredMessage, ScoresRecord
 from layerwatch.monitor.scorer.failing_texts import Judged
 from layerwatch.monitor.scorer.timestamps import event_time
-from layerwatch.text import clean, digest, joined, parts
+from layerwatch.text import Text, clean, digest, joined, parts
 
 _SNIPPET_CHARS = 160
+_AUTHOR_BYTES = 2  # enough to tell a surge's authors apart, and too few to confirm a guess at one
 _REASON_CHARS = 4_000
 # These two are already cut, perhaps in the middle of personal data, so redaction also drops a margin.
 # A profile keeps 300 characters of a reference text, and a segment has 64.
@@ -52,6 +54,7 @@ class RecordWriter:
         self._input = producer or self._topics.input
         self._max_bytes = settings.kafka.max_record_bytes
         self._sample_rate = settings.review.sample_rate
+        self._finds_surges = settings.drift.surges.enabled
         self._profile_id = profile_id
         self._redactor = Redactor(settings.redact)
         self._copied_fields = CopiedFields(settings.message, self._redactor)
@@ -218,11 +221,20 @@ class RecordWriter:
         }
         if message.item is not None:
             scored["item"] = message.item
+        if verdict.flagged or self._finds_surges:
+            scored["snippet"] = self._snippet(message.text)
+        if message.author and self._finds_surges:
+            named = f"{self._name}/{message.author}".encode()
+            scored["author"] = hashlib.blake2b(named, digest_size=_AUTHOR_BYTES).hexdigest()
         if verdict.flagged:
-            text, pair = (self._redactor.head(part or "", _SNIPPET_CHARS) for part in parts(message.text))
-            scored["snippet"] = joined((text, pair) if pair else text)[:_SNIPPET_CHARS]
             scored["embedding"] = list(verdict.embedding)
         return scored
+
+    def _snippet(self, whole: Text) -> str:
+        if isinstance(whole, str):
+            return self._redactor.head(whole, _SNIPPET_CHARS)
+        text, pair = (self._redactor.head(part, _SNIPPET_CHARS) for part in whole)
+        return joined((text, pair) if pair else text)[:_SNIPPET_CHARS]
 
     def _is_sampled(self, message: Message) -> bool:
         """By its id, so that a redelivery is chosen again."""

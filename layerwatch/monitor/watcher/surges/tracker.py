@@ -1,12 +1,29 @@
 """Makes one surge of one event."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from math import exp
 from typing import Literal, NamedTuple
 
+from layerwatch.detectors.surges.keywords import is_linked, is_topic, telling_terms
+from layerwatch.detectors.surges.terms import Terms
 from layerwatch.monitor.config.surges import SurgeSettings
 from layerwatch.monitor.records.scores import ScoredMessage
 from layerwatch.monitor.records.surge import SurgeRecord
+from layerwatch.monitor.watcher.surges.history import LENGTH, History, HistoryState, Rise, Term
+from layerwatch.monitor.watcher.surges.sampling import Sampler
+from layerwatch.monitor.watcher.surges.surge import Mark, Surge
+from layerwatch.text import digest
+
+# These were chosen on the streams firefox-2019 and stocks, and on the intents of clinc150.
+_OPENS, _JOINS = 20.0, 12.0  # the evidence with which a term opens a surge, or joins one
+_OVERLAP = 0.3  # of a term's messages are in a surge, for it to be the same event
+_MAX_OPEN = 8
+_UNREST_PLACES, _CALM = 2_000, 5  # a stream that opens more surges than this, in that many places, is bursty
+_JOINED_WAIT = 64  # places until a term of a known event is looked at again
+_MIN_SPREAD_MS = 5_000  # on a busy monitor, the middle half of a surge's messages take this long
+_USUAL_MS, _USUAL_RISE = 86_400_000, 2  # after a day, a topic under twice its rate in the past is usual
+_MAX_DESCRIBED = 300  # its keywords settle at this size, before its own messages fill the past
 
 
 class SurgeEvent(NamedTuple):
@@ -20,19 +37,160 @@ class SurgeEvent(NamedTuple):
 class SurgeState:
     """What a checkpoint holds."""
 
+    sampler: Sampler = field(default_factory=Sampler)
+    history: HistoryState = field(default_factory=HistoryState)
+    open: list[Surge] = field(default_factory=list)
+    unrest: float = 0.0  # the surges opened lately, as of the place `unrest_at`
+    unrest_at: int = 0
+    waiting: dict[str, int] = field(default_factory=dict)  # the place at which a term is looked at again
+    position: int = 0  # of the latest weighed message
+    time: int = 0
+    has_all_texts: bool = True  # older scorers send only the texts of flags, which are no fair sample
+
 
 class Surges:
     def __init__(self, monitor: str, settings: SurgeSettings, state: SurgeState) -> None:
         self._monitor, self._settings, self._state = monitor, settings, state
+        self._history = History(state.history)
 
     def observe(self, message: ScoredMessage, position: int) -> Sequence[SurgeEvent]:
         """Takes every message, repeats included, in order of time."""
-        return ()
+        state, settings = self._state, self._settings
+        if not message["flagged"]:
+            state.has_all_texts = "snippet" in message
+        if not (settings.enabled and state.has_all_texts and "snippet" in message):
+            if not state.open or (settings.enabled and position - state.position < LENGTH):
+                return ()
+            state.position, state.time = position, message["time"]  # nothing else could end them now
+            return [self._end(surge) for surge in state.open[:]]
+        if not state.sampler.takes(message["time"], settings.max_per_second):
+            return ()
+        state.position, state.time = position, message["time"]
+        return list(self._weigh(message))
 
     @property
     def open_count(self) -> int:
-        return 0
+        return len(self._state.open)
 
     def current(self) -> list[SurgeRecord]:
         """The open surges as they stand."""
-        return []
+        return list(map(self._record, self._state.open))
+
+    def _weigh(self, message: ScoredMessage) -> Iterator[SurgeEvent]:
+        state, history = self._state, self._history
+        if counted := history.add(message, state.position):
+            for surge in state.open:
+                surge.follow(counted, self._settings.major_share)
+            for rise in self._rises():
+                yield from self._place(rise)
+        for surge in state.open[:]:
+            if 2 * surge.described <= surge.size and surge.described < _MAX_DESCRIBED:
+                members = surge.members(history.recent)
+                surge.describe(members, telling_terms([each.terms for each in members], history.counts))
+            if surge.strong_since and not surge.is_major and self._is_major(surge):
+                surge.is_major = True
+                yield SurgeEvent("major", self._record(surge))
+            elif surge.has_faded(history.place, state.time) or self._has_become_usual(surge):
+                yield self._end(surge)
+
+    def _rises(self) -> Iterator[Rise]:
+        """A term that leads to no surge waits a while, since a close look at it is costly."""
+        state, history = self._state, self._history
+        terms = [t for t in history.rising(_JOINS) if state.waiting.get(t.text, 0) <= history.place]
+        if terms:
+            state.waiting = {text: until for text, until in state.waiting.items() if until > history.place}
+        for term in terms:
+            if not any(surge.has_term(term) for surge in state.open):
+                rise = history.rise(term)
+                if rise and rise.evidence >= _JOINS:
+                    state.waiting[term.text] = history.place + rise.span // 16
+                    yield rise
+                else:
+                    state.waiting[term.text] = history.place + 16
+
+    def _place(self, rise: Rise) -> Iterator[SurgeEvent]:
+        """Adds the rise to the surge that has its messages, or opens one."""
+        state = self._state
+        same = [surge for surge in state.open if surge.overlap(rise) >= _OVERLAP]
+        if self._join(rise, same) or rise.evidence < _OPENS or self._is_brief(rise):
+            return
+        # Only a rise that would open a surge is worth this closer look.
+        terms, counts = [message.terms for message in rise.messages], self._history.counts
+        same = [surge for surge in state.open if is_linked(terms, self._latest(surge, rise), counts)]
+        if not self._join(rise, same) and is_topic(terms, telling := telling_terms(terms, counts)):
+            if len(state.open) == _MAX_OPEN:
+                yield self._end(min(state.open, key=lambda surge: (surge.is_major, surge.last.place)))
+            yield SurgeEvent("opened", self._record(self._open(rise, telling)))
+
+    def _join(self, rise: Rise, related: list[Surge]) -> bool:
+        same = [surge for surge in related if not surge.has_turned(rise, self._history.recent)]
+        if same:
+            max(same, key=lambda surge: surge.overlap(rise)).widen(rise)
+            self._state.waiting[rise.term.text] = self._history.place + _JOINED_WAIT
+        return bool(same)
+
+    def _latest(self, surge: Surge, rise: Rise) -> list[Terms]:
+        """The surge's latest messages that are not in the rise, and not many more than those."""
+        others = [each for each in surge.members(self._history.recent) if rise.term.text not in each.has]
+        return [each.terms for each in others[-3 * len(rise.messages) :]]
+
+    def _is_brief(self, rise: Rise) -> bool:
+        """Among the many messages of a busy monitor, a second's run on one topic is commonplace."""
+        times, skipped = sorted(message.kept.time for message in rise.messages), self._state.sampler.skipped
+        quarter = len(times) // 4
+        is_busy = skipped is not None and skipped >= times[0] - _MIN_SPREAD_MS
+        return is_busy and times[-1 - quarter] - times[quarter] < _MIN_SPREAD_MS
+
+    def _open(self, rise: Rise, telling: dict[str, int]) -> Surge:
+        state, first, size = self._state, rise.messages[0].kept, len(rise.messages)
+        state.unrest, state.unrest_at = self._unrest() + 1, self._history.place
+        onset = Mark(first.place, first.position, first.time)
+        surge = Surge(
+            id=digest(f"surge {self._monitor} {first.time} {state.position} {rise.term.text}").hex(),
+            onset=onset,
+            last=Mark(self._history.place, state.position, state.time, size, rise.span),
+            span=rise.span,
+            level=size / rise.span,
+        )
+        surge.widen(rise)
+        if surge.level - surge.usual >= self._settings.major_share:
+            surge.strong_since = onset
+        surge.describe(rise.messages, telling)
+        state.open.append(surge)
+        return surge
+
+    def _unrest(self) -> float:
+        return self._state.unrest * exp((self._state.unrest_at - self._history.place) / _UNREST_PLACES)
+
+    def _is_major(self, surge: Surge) -> bool:
+        """Where bursts are common, a long one is too, so a surge needs up to twice the size."""
+        size = self._settings.major_messages * min(max(1, self._unrest() / _CALM), 2)
+        if not surge.is_large_and_lasting(size, self._settings.major_seconds):
+            return False
+        majors = [other for other in self._state.open if other.is_major]
+        members = surge.members(self._history.recent) if majors else []
+        return all(2 * len(other.members(members)) < len(members) for other in majors)  # one page an event
+
+    def _has_become_usual(self, surge: Surge) -> bool:
+        """A topic that has come to stay ends once the past holds it too, so that it cannot open again."""
+        place = self._history.place
+        if (
+            place % 64
+            or place - surge.onset.place < LENGTH
+            or self._state.time - surge.onset.time < _USUAL_MS
+        ):
+            return False
+        splits = [self._history.split(Term(text, False)) for text in surge.terms]
+        splits += [self._history.split(Term(text, True)) for text in surge.strange_terms]
+        expected = sum(split.other_rate * split.size for split in splits)
+        return sum(split.hits for split in splits) < _USUAL_RISE * expected
+
+    def _end(self, surge: Surge) -> SurgeEvent:
+        state = self._state
+        state.open.remove(surge)
+        for message in filter(surge.is_about, self._history.recent):
+            message.kept.is_spent = True
+        return SurgeEvent("ended", surge.record(self._monitor, state.position, state.time, has_ended=True))
+
+    def _record(self, surge: Surge) -> SurgeRecord:
+        return surge.record(self._monitor, self._state.position, self._state.time)
