@@ -5,6 +5,7 @@ import logging
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
@@ -12,12 +13,16 @@ import msgspec
 from layerwatch.monitor.config.drift import DriftSettings
 from layerwatch.monitor.config.settings import WindowSettings
 from layerwatch.monitor.records.alerts import Alert
+from layerwatch.monitor.records.baseline import Baseline
 from layerwatch.monitor.records.command import CommandRecord
+from layerwatch.monitor.records.incident import IncidentRecord
 from layerwatch.monitor.records.scores import ProgressRecord, ScoredMessage, ScoresRecord
+from layerwatch.monitor.records.surge import SurgeRecord
 from layerwatch.monitor.records.window import WindowRecord
 from layerwatch.monitor.watcher.drift.repeats import Repeats
 from layerwatch.monitor.watcher.drift.tracker import Drift, DriftState
-from layerwatch.monitor.watcher.event_time import EventClock
+from layerwatch.monitor.watcher.event_time import END, EventClock
+from layerwatch.monitor.watcher.ordering import Batch, ReorderBuffer, Run
 from layerwatch.monitor.watcher.outbox import PendingRecord
 from layerwatch.monitor.watcher.pages import Pages
 from layerwatch.monitor.watcher.ranges import Ranges
@@ -28,6 +33,8 @@ log = logging.getLogger(__name__)
 # The checkpoint is these dataclasses' fields, so renaming one makes a new format.
 FORMAT = 3
 _READABLE = (1, 2, 3)  # each only added fields, which have defaults
+_MAX_IDLE_GRACE_MS = 5_000  # a longer window.grace_seconds must not delay alerts
+_MAX_NEW_BASELINES = 2  # they take room in the checkpoint
 
 if TYPE_CHECKING:
     Notice: TypeAlias = WindowRecord | Alert
@@ -56,10 +63,13 @@ class State:
     drift: DriftState = field(default_factory=DriftState)
     outbox: list[PendingRecord] = field(default_factory=list)
     pages: Pages = field(default_factory=Pages)
+    batches: int = 0  # scores records that have brought new messages
+    waiting: list[Batch] = field(default_factory=list)  # for event time; filled only in a checkpoint
+    new_baselines: dict[str, Baseline] = field(default_factory=dict)  # by profile; not yet given to the tests
 
 
 class Ledger:
-    """Counts each verdict once. The windows and incidents that result wait in `state.notices`."""
+    """Counts each verdict once, in order of event time. Its windows and alerts wait in `state.notices`."""
 
     def __init__(
         self,
@@ -75,6 +85,8 @@ class Ledger:
         self._grace = round(settings.grace_seconds * 1000)
         self._stall = round(settings.stall_seconds * 1000)
         self.state = State() if checkpoint is None else restore(checkpoint)
+        self._buffer, self.state.waiting = ReorderBuffer(self.state.waiting), []
+        self._reread_from = self.start_offset if self._buffer.next_unread else None
         self.drift = Drift(monitor, drift or DriftSettings(), self.state.drift)
         if len(self.state.pages.open()) < len(self.state.drift.incidents):  # format 2 has no pages
             for record in self.drift.updates():
@@ -82,7 +94,8 @@ class Ledger:
 
     def checkpoint(self, max_bytes: int | None = None) -> bytes:
         """Over `max_bytes`, it leaves out what soon builds up again: repeats, and normal segments' tests."""
-        saved, drift = _pack(self.state), self.state.drift
+        state = replace(self.state, waiting=self._buffer.saved())
+        saved, drift = _pack(state), state.drift
         if max_bytes is None or len(saved) <= max_bytes:
             return saved
         if not self._has_warned:
@@ -92,44 +105,67 @@ class Ledger:
             )
         held = {segment for incident in drift.incidents for segment in incident.holding}
         segments = {name: tests for name, tests in drift.segments.items() if name in held}
-        return _pack(replace(self.state, drift=replace(drift, repeats=Repeats(), segments=segments)))
+        return _pack(replace(state, drift=replace(drift, repeats=Repeats(), segments=segments)))
 
     @property
     def stalled_partitions(self) -> int:
         return self.state.clock.stalled(self._stall)
 
-    def observe(self, record: ScoresRecord | ProgressRecord | CommandRecord) -> None:
+    @property
+    def start_offset(self) -> int | None:
+        """Where to read the scores topic from. A checkpoint names the waiting messages' records only."""
+        return self.state.offset if (batch := self._buffer.next_unread) is None else batch.offset
+
+    def observe(
+        self, record: ScoresRecord | ProgressRecord | CommandRecord, offset: int | None = None
+    ) -> None:
+        """Without its `offset` in the scores topic, a record's waiting messages are checkpointed whole."""
         if record["type"] == "command":
             self._obey(record)
             return
-        clock, producer = self.state.clock, record.get("producer")
-        if producer:
+        clock = self.state.clock
+        if record["sent"] < clock.latest - self._stall:  # what waits may have times from a clock far ahead
+            self.flush()
+        if record.get("producer"):
             clock.pass_time(record["sent"], self._stall)
         else:
             clock.tick(record["sent"], record["topic"], record["partitions"], self._stall)
         if record["type"] == "progress":
-            for partition in record["idle"]:
-                clock.advance(producer or partition, record["sent"])
-            for partition in record["busy"]:
-                clock.advance(producer or partition, None)
-            leaving = [producer] if producer and record.get("leaving") else []
-            for gone in leaving + clock.silent_producers(self._stall):
-                clock.producers.pop(gone, None)
-                self.state.seen.pop(f"{gone}/0", None)
+            self._note_progress(record)
         else:
-            entries = self._first_deliveries(record)
-            clock.advance(
-                producer or record["partition"], max((entry["time"] for entry in entries), default=None)
-            )
-            baseline = self.drift.baseline(record["profile"], record.get("baseline"))
-            self._announce(self.drift.observe(record["profile"], entries))
-            for window in self.state.windows.add(entries, self._length, baseline):
-                self.state.notices.append(window.next_record(self._monitor, closed=True))
+            self._note_scores(record, offset)
+        if (oldest := self._buffer.oldest) is not None:
+            self._test(self._buffer.release(clock.passed(oldest, self._stall)))
+            self._test(self._buffer.release_excess())
+
+    def reread(self, record: ScoresRecord | ProgressRecord | CommandRecord | None, offset: int) -> bool:
+        """Whether the checkpoint has counted this record already. Its waiting messages are taken back."""
+        if self._reread_from is None:
+            return False
+        scores = record if record is not None and record["type"] == "scores" else None
+        is_same_topic = offset >= self._reread_from
+        if is_same_topic:
+            self._drop_unread(before=offset)
+        if (batch := self._buffer.next_unread) is not None and batch.offset == offset:
+            is_same_topic = scores is not None and scores["sent"] == batch.sent
+            self._buffer.refill(scores if is_same_topic else None)
+        if is_same_topic and offset < (self.state.offset or 0):
+            self._reread_from = offset
+            return True
+        self._reread_from = None
+        self._drop_unread(before=END[1])
+        return False
+
+    def flush(self) -> None:
+        """Test every waiting message now, because no earlier one is expected."""
+        if self._buffer.next_unread is None:
+            self._test(self._buffer.release(END))
 
     def close_windows(self) -> None:
         """Add a notice for each window that event time has passed, or that late data has revised."""
         state = self.state
-        for window in state.windows.close(state.clock.watermark(self._stall) - self._grace):
+        passed = min(state.clock.watermark(self._stall) - self._grace, self._buffer.earliest[0])
+        for window in state.windows.close(passed):
             record = window.next_record(self._monitor, closed=True)
             state.notices.append(record)
             if not window.part and (
@@ -157,22 +193,90 @@ class Ledger:
 
     def _announce(self, alerts: Sequence[Alert]) -> None:
         for alert in alerts:
+            if alert["type"] != "ageing":
+                _end_after_onset(alert)
             if alert["type"] == "incident" or alert["type"] == "incident_update":
                 self.state.pages.note(alert)
         self.state.notices += alerts
 
-    def _first_deliveries(self, record: ScoresRecord) -> list[ScoredMessage]:
+    def _note_progress(self, record: ProgressRecord) -> None:
+        clock, producer = self.state.clock, record.get("producer")
+        grace = min(self._grace, _MAX_IDLE_GRACE_MS)
+        for partition in record["idle"]:
+            clock.hear(producer or partition).note_idle(record["sent"], grace, self.state.batches)
+        for partition in record["busy"]:
+            clock.wake(source := clock.hear(producer or partition), self.state.batches + 1)
+            source.note_busy()
+        leaving = [producer] if producer and record.get("leaving") else []
+        for gone in leaving + clock.silent_producers(self._stall):
+            clock.producers.pop(gone, None)
+            self.state.seen.pop(f"{gone}/0", None)
+
+    def _note_scores(self, record: ScoresRecord, offset: int | None) -> None:
+        state = self.state
+        source = state.clock.hear(record.get("producer") or record["partition"])
+        if (baseline := record.get("baseline")) is not None:
+            self._note_baseline(record["profile"], baseline)
+        batch = Batch(state.batches + 1, offset, record["sent"], self._redelivered(record))
+        batch.fill(record)
+        if batch.entries:
+            state.batches = batch.number
+            state.clock.wake(source, batch.number)
+            source.note_messages(sorted(batch.entries, key=itemgetter("offset")))
+            self._buffer.add(batch)
+
+    def _note_baseline(self, profile: str, baseline: Baseline) -> None:
+        """A new one would switch the tests, so it waits for the profile's first message in event time."""
+        waiting = self.state.new_baselines
+        waiting.pop(profile, None)
+        if baseline == self.state.drift.baselines.get(profile):
+            self.drift.baseline(profile, baseline)
+            return
+        if len(waiting) >= _MAX_NEW_BASELINES:
+            self.flush()
+            waiting.clear()
+        waiting[profile] = baseline
+
+    def _test(self, runs: Sequence[Run]) -> None:
+        """Windows come second, since the tests put the segments past their cap under one name."""
+        tested: dict[str, list[ScoredMessage]] = {}
+        for profile, entries in runs:
+            if (baseline := self.state.new_baselines.pop(profile, None)) is not None:
+                self.drift.baseline(profile, baseline)
+            self._announce(self.drift.observe(profile, entries))
+            tested.setdefault(profile, []).extend(entries)
+        for profile, entries in tested.items():
+            for window in self.state.windows.add(entries, self._length, self.drift.baseline(profile)):
+                self.state.notices.append(window.next_record(self._monitor, closed=True))
+
+    def _drop_unread(self, before: int) -> None:
+        lost = 0
+        while (batch := self._buffer.next_unread) is not None and (batch.offset or 0) < before:
+            self._buffer.refill(None)
+            lost += 1
+        if lost:
+            log.error("The scores topic no longer has %d records whose messages waited to be tested.", lost)
+
+    def _redelivered(self, record: ScoresRecord) -> Ranges:
+        """Marks the record's offsets as seen. The result holds those that had been seen before."""
         source = f"{record['topic']}/{record['partition']}"
-        seen, entries = self.state.seen.setdefault(source, SeenOffsets()), record["messages"]
+        seen = self.state.seen.setdefault(source, SeenOffsets())
         if record["first"] in seen.offsets and record["first_timestamp"] > seen.newest:
             # A redelivered record cannot be newer than all that were seen.
             log.warning("The offsets of %s have started again, as after recreating the topic.", source)
             seen.offsets = Ranges()
-        if seen.offsets.overlaps(record["first"], record["last"]):
-            entries = [entry for entry in entries if entry["offset"] not in seen.offsets]
+        redelivered = seen.offsets.overlapping(record["first"], record["last"])
         seen.offsets.add(record["first"], record["last"])
         seen.newest = max(seen.newest, record["newest_timestamp"])
-        return entries
+        return redelivered
+
+
+def _end_after_onset(alert: IncidentRecord | SurgeRecord) -> None:
+    """A late message can be the one that opens or ends it. These times sort as text."""
+    if alert["type"] != "surge":
+        alert["time"] = max(alert["time"], alert["onset"])
+    if alert["end"] is not None:
+        alert["end"] = max(alert["end"], alert["onset"])
 
 
 def _pack(state: State) -> bytes:

@@ -69,7 +69,7 @@ class Watcher:
         self._metrics.show_alerts(self._ledger)  # first, so that no scrape misses an open incident
         self._metrics.active.set(1)
         log.info("This replica is the watcher.")
-        return self._ledger.state.offset
+        return self._ledger.start_offset
 
     def on_revoke(self, partition: int) -> None:
         if partition == 0:  # the next watcher replays whatever came after the checkpoint
@@ -114,6 +114,8 @@ class Watcher:
 
     def _finish(self, ledger: Ledger) -> None:
         if self.preview_at_stop:
+            ledger.flush()
+            ledger.close_windows()
             ledger.preview_windows()
         self._publish(ledger)
         deadline = time.monotonic() + _DELIVERY_SECONDS
@@ -129,10 +131,12 @@ class Watcher:
             raise ServiceError(
                 f"The topic {record.topic} holds a newer scorer's records. Upgrade the watcher."
             ) from None
+        if ledger.reread(parsed, record.offset):
+            return
         if parsed is None:
             self._skip(record)
         elif parsed["monitor"] == self._settings.name:
-            ledger.observe(parsed)
+            ledger.observe(parsed, record.offset)
             if parsed["type"] == "scores":
                 self.idleness.working()
         ledger.state.offset, self._unsaved = record.offset + 1, record

@@ -19,8 +19,8 @@ class Ranges:
         after = bisect_right(self.spans, value, key=lambda span: span[0])
         return after > 0 and value <= self.spans[after - 1][1]
 
-    def overlaps(self, first: int, last: int) -> bool:
-        return any(low <= last and first <= high for low, high in self.spans)
+    def overlapping(self, first: int, last: int) -> "Ranges":
+        return Ranges([(low, high) for low, high in self.spans if low <= last and first <= high])
 
     def add(self, first: int, last: int) -> None:
         apart = []

@@ -185,7 +185,9 @@ def test_no_count_is_lost_when_windows_must_be_forgotten(times, seed):
 def test_the_checkpoint_stays_bounded():
     watched = Watched(partitions=2)  # the second is never heard from, so no window closes
     watched.score(*((0, 2 * n, 10 * n) for n in range(20_000)))
-    assert watched.ledger.state.windows.cells <= windows.MAX_CELLS
+    watched.ledger.flush()
+    watched.mark({})
+    assert 0 < watched.ledger.state.windows.cells <= windows.MAX_CELLS
     assert len(watched.ledger.checkpoint()) < 200_000
 
 

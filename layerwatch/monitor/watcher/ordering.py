@@ -1,0 +1,148 @@
+"""Holds scored messages until they can be tested in order of event time."""
+
+import heapq
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby, repeat
+from operator import itemgetter
+from typing import NamedTuple
+
+from layerwatch.monitor.records.scores import ScoredMessage, ScoresRecord
+from layerwatch.monitor.watcher.event_time import END, Place, place_of
+from layerwatch.monitor.watcher.ranges import Ranges
+
+# The buffer's size is counted in messages, of about 1.5 kB each. A flag also holds an embedding,
+# and a record takes room in the checkpoint.
+MAX_SIZE = 100_000
+_FLAG_SIZE, _RECORD_SIZE = 2, 10
+_EXCESS_PARTS = 10  # a full buffer lets go of about one part in this many
+_SAMPLE_STEP = 32  # that part is found from every so many messages
+
+
+class Run(NamedTuple):
+    """Consecutive messages that one profile scored."""
+
+    profile: str
+    entries: list[ScoredMessage]
+
+
+@dataclass
+class Batch:
+    """What still waits of one scores record."""
+
+    number: int  # in order of arrival
+    offset: int | None  # of the record in the scores topic, if it can be read again from there
+    sent: int  # tells the record from another at that offset, in a recreated topic
+    redelivered: Ranges  # input offsets that an earlier record had brought
+    released: int = 0  # messages
+    source: str = ""
+    profile: str = ""
+    entries: list[ScoredMessage] = field(default_factory=list)  # in order; empty until it is read again
+
+    def fill(self, record: ScoresRecord) -> None:
+        entries = record["messages"]
+        if self.redelivered.spans:
+            entries = [entry for entry in entries if entry["offset"] not in self.redelivered]
+        self.source, self.profile = f"{record['topic']}/{record['partition']}", record["profile"]
+        self.entries = sorted(entries, key=place_of)[self.released :]
+
+    def saved(self) -> "Batch":
+        """As a checkpoint holds it."""
+        return self if self.offset is None else replace(self, source="", profile="", entries=[])
+
+
+class ReorderBuffer:
+    """Releases messages by time, then by input offset, then by the name of their partition."""
+
+    def __init__(self, saved: Iterable[Batch] = ()) -> None:
+        self._batches = {batch.number: batch for batch in saved}
+        self._arrivals = deque(self._batches)  # may hold numbers of batches that have left
+        self._heads: list[tuple[Place, int]] = []  # a heap of each batch's first place and its number
+        self._unread = deque(batch for batch in self._batches.values() if not batch.entries)
+        self._size = 0
+        for batch in self._batches.values():
+            if batch.entries:
+                self._enter(batch)
+
+    @property
+    def oldest(self) -> int | None:
+        """The number of the batch that has waited longest."""
+        while self._arrivals and self._arrivals[0] not in self._batches:
+            self._arrivals.popleft()
+        return self._arrivals[0] if self._arrivals else None
+
+    @property
+    def earliest(self) -> Place:
+        """No waiting message comes before this."""
+        if self._unread:
+            return 0, 0
+        return self._heads[0][0] if self._heads else END
+
+    @property
+    def next_unread(self) -> Batch | None:
+        """After a restart, the first batch whose record must be read again."""
+        return self._unread[0] if self._unread else None
+
+    def saved(self) -> list[Batch]:
+        return [batch.saved() for batch in self._batches.values()]
+
+    def add(self, batch: Batch) -> None:
+        if len(self._arrivals) > 2 * len(self._batches):  # one that waits long must not make it grow
+            self._arrivals = deque(self._batches)
+        self._batches[batch.number] = batch
+        self._arrivals.append(batch.number)
+        self._enter(batch)
+
+    def refill(self, record: ScoresRecord | None) -> None:
+        """Gives `next_unread` its record again, or drops it if that is gone."""
+        batch = self._unread.popleft()
+        if record is not None:
+            batch.fill(record)
+        if batch.entries:
+            self._enter(batch)
+        else:
+            del self._batches[batch.number]
+
+    def release(self, until: Place) -> list[Run]:
+        """The messages up to and including that place."""
+        parts: list[tuple[Batch, list[ScoredMessage]]] = []
+        while self._heads and self._heads[0][0] <= until:
+            batch = self._batches[heapq.heappop(self._heads)[1]]
+            count = bisect_right(batch.entries, until, key=place_of)
+            parts.append((batch, batch.entries[:count]))
+            batch.entries, batch.released = batch.entries[count:], batch.released + count
+            self._size -= _size(parts[-1][1])
+            if batch.entries:
+                heapq.heappush(self._heads, (place_of(batch.entries[0]), batch.number))
+            else:
+                self._size -= _RECORD_SIZE
+                del self._batches[batch.number]
+        return _merged(parts)
+
+    def release_excess(self) -> list[Run]:
+        """The earliest messages, until the rest fit."""
+        runs = []
+        while self._size > MAX_SIZE:
+            sample = sorted(place_of(e) for b in self._batches.values() for e in b.entries[::_SAMPLE_STEP])
+            runs += self.release(sample[len(sample) // _EXCESS_PARTS])
+        return runs
+
+    def _enter(self, batch: Batch) -> None:
+        heapq.heappush(self._heads, (place_of(batch.entries[0]), batch.number))
+        self._size += _RECORD_SIZE + _size(batch.entries)
+
+
+def _size(entries: Sequence[ScoredMessage]) -> int:
+    return len(entries) + _FLAG_SIZE * sum(map(itemgetter("flagged"), entries))
+
+
+def _merged(parts: list[tuple[Batch, list[ScoredMessage]]]) -> list[Run]:
+    if len(parts) <= 1:
+        return [Run(batch.profile, entries) for batch, entries in parts]
+    rows: list[tuple[Place, str, ScoredMessage]] = []
+    for batch, entries in sorted(parts, key=lambda part: part[0].source):
+        rows += zip(map(place_of, entries), repeat(batch.profile), entries)
+    rows.sort(key=itemgetter(0))  # stable, so the source decides a tie
+    return [Run(profile, [entry for _, _, entry in run]) for profile, run in groupby(rows, itemgetter(1))]
