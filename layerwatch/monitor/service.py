@@ -16,6 +16,7 @@ from layerwatch.monitor.config.section import host_and_port
 from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.health import Health
 from layerwatch.monitor.metrics import Metrics
+from layerwatch.monitor.scorer.timestamps import reading_time
 from layerwatch.monitor.watcher.loop import Watcher
 from layerwatch.monitor.watcher.outbox import Outbox
 from layerwatch.monitor.watcher.receivers import receivers
@@ -137,7 +138,10 @@ class Service:
         scorer = Scorer(self._settings, self._profile, transport, self._metrics, self.health, self._source)
         if self._source is not None:
             self._profile = None  # so that a swap frees it
-        transport.subscribe(kafka.topics.input, kafka.group_id, from_latest=kafka.start == "latest")
+        from_latest = kafka.start == "latest"
+        transport.subscribe(
+            kafka.topics.input, kafka.group_id, from_latest=from_latest, abreast_by=reading_time
+        )
         return scorer
 
     def _transport(self, stack: ExitStack, role: str, group: str, stop: Event) -> KafkaTransport:

@@ -88,7 +88,9 @@ class RebalanceListener(Protocol):
 class GroupConsumer(Protocol):
     """A consumer of one topic, in a group that rebalances cooperatively."""
 
-    group_metadata: object  # from the last rebalance told to the listener, so a later one fences transactions
+    @property
+    def group_metadata(self) -> object:
+        """From the last rebalance told to the listener, so that a later one fences transactions."""
 
     def poll(self, seconds: float) -> Record | FetchPosition | None: ...
 
@@ -100,6 +102,13 @@ class GroupConsumer(Protocol):
         """As last fetched, and negative where unknown. `fresh` asks the broker for the high one."""
 
     def close(self) -> None: ...
+
+
+class PausableConsumer(GroupConsumer, Protocol):
+    def pause(self, partition: int) -> None:
+        """Stops fetching it. Call it only after a poll that gave one of its records."""
+
+    def resume(self, partition: int) -> None: ...
 
 
 class IdempotentProducer(Protocol):

@@ -6,9 +6,11 @@ import uuid
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from threading import Event
 
 from layerwatch.connectors.kafka import client
+from layerwatch.connectors.kafka.abreast import AbreastConsumer, RecordTime
 from layerwatch.connectors.kafka.client import FetchPosition, KafkaFailure, StartOffsets, StatusCallback
 from layerwatch.connectors.kafka.cluster import Cluster
 from layerwatch.connectors.kafka.delivery import Delivery
@@ -61,10 +63,20 @@ class KafkaTransport:
         self._to_rewind: set[int] = set()  # assigned, but to be read again after an aborted transaction
 
     def subscribe(
-        self, topic: str, group: str, *, from_latest: bool = False, offset_store: OffsetStore | None = None
+        self,
+        topic: str,
+        group: str,
+        *,
+        from_latest: bool = False,
+        offset_store: OffsetStore | None = None,
+        abreast_by: RecordTime | None = None,
     ) -> None:
-        """`from_latest` applies to a group that has no offset in the topic yet."""
-        self._consumer = self._cluster.group_consumer(topic, group, self)
+        """`from_latest` applies to a group that has no offset in the topic yet.
+
+        With `abreast_by`, the partitions of a backlog are read side by side, in order of that time.
+        """
+        join = partial(self._cluster.group_consumer, topic, group)
+        self._consumer = join(self) if abreast_by is None else AbreastConsumer(join, self, abreast_by)
         self._topic, self._group = topic, group
         self._from_latest, self._offset_store = from_latest, offset_store
         self._report_state()

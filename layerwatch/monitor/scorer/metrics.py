@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from typing import get_args
 
 from prometheus_client import Counter, Gauge, Histogram
 
@@ -9,6 +10,8 @@ from layerwatch.connectors.kafka.interface import Record
 from layerwatch.monitor.messages.undecodable import CAUSES
 from layerwatch.monitor.metrics import Metrics
 from layerwatch.monitor.scorer.failing_texts import Judged
+from layerwatch.monitor.scorer.timestamps import TimestampFault, timestamp_fault
+from layerwatch.times import now
 
 STAGES = ("poll", "decode", "encode", "score", "settle")
 _P_VALUES = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
@@ -29,6 +32,10 @@ class ScorerMetrics:
         self._batch = single(Histogram, "batch_messages", "Records in a batch", buckets=_BATCH_SIZES)
         causes = family(Counter, "dead_letter_causes", "Dead letters by cause", "cause")
         self._causes = {cause: causes.labels(monitor, cause) for cause in CAUSES}
+        faults = family(
+            Counter, "timestamps_corrected", "Records whose timestamp was wrong, by fault", "fault"
+        )
+        self._faults = {fault: faults.labels(monitor, fault) for fault in get_args(TimestampFault)}
         stages = family(
             Histogram, "stage_seconds", "Time in each stage of a batch", "stage", buckets=_SECONDS
         )
@@ -61,5 +68,9 @@ class ScorerMetrics:
         self._skipped.inc(sum(record.value is None for record in records))
         for verdict in verdicts:
             self._p_value.observe(verdict.p_value)
+        scored = now()
+        for record in records:
+            if fault := timestamp_fault(record.timestamp, scored):
+                self._faults[fault].inc()
         for reject in rejects:
             self._causes[reject.cause].inc()

@@ -2,6 +2,9 @@
 
 from typing import Literal, TypeAlias
 
+from layerwatch import times
+from layerwatch.connectors.kafka.interface import Record
+
 TimestampFault: TypeAlias = Literal["missing", "future", "seconds", "ancient"]
 
 _CLOCK_SKEW_MS = 5_000  # a timestamp further ahead than this is wrong
@@ -26,3 +29,10 @@ def event_time(stamp: int | None, now: int) -> int:
     if stamp is None or fault in ("future", "ancient"):
         return now
     return stamp * 1000 if fault else stamp
+
+
+def reading_time(record: Record) -> int:
+    """Which partition to read next. A record without a usable time must not hold up those behind it."""
+    now = times.now()
+    is_usable = timestamp_fault(record.timestamp, now) in (None, "seconds")
+    return event_time(record.timestamp, now) if is_usable else 0

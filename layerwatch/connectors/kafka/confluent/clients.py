@@ -136,6 +136,14 @@ class ConfluentGroupConsumer:
             self._consumer.seek(start)
 
     @translate_errors()
+    def pause(self, partition: int) -> None:
+        self._consumer.pause([TopicPartition(self._topic, partition)])
+
+    @translate_errors()
+    def resume(self, partition: int) -> None:
+        self._consumer.resume([TopicPartition(self._topic, partition)])
+
+    @translate_errors()
     def commit(self, offsets: Mapping[int, int]) -> None:
         _offsets(self._consumer.commit(offsets=_topic_partitions(self._topic, offsets), asynchronous=False))
 

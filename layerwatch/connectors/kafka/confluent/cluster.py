@@ -109,7 +109,7 @@ class ConfluentCluster(Cluster):
 
     def group_consumer(
         self, topic: str, group: str, listener: client.RebalanceListener
-    ) -> client.GroupConsumer:
+    ) -> client.PausableConsumer:
         return clients.ConfluentGroupConsumer(partial(self.consumer, group), topic, listener)
 
     def idempotent_producer(self, transactional_id: str | None = None) -> client.IdempotentProducer:

@@ -43,7 +43,7 @@ class KafkaPythonCluster(Cluster):
 
     def group_consumer(
         self, topic: str, group: str, listener: client.RebalanceListener
-    ) -> client.GroupConsumer:
+    ) -> client.PausableConsumer:
         topic_names = partial(self.topic_names, 2)
         return PythonGroupConsumer(partial(self._consumer, group), topic, listener, topic_names)
 

@@ -31,6 +31,14 @@ class _Consumer:
         self._items: deque[Record | FetchPosition] = deque()
         self._positions: dict[int, int | None] = {}  # by partition: the offset after its buffered items
 
+    def pause(self, partition: int) -> None:
+        with suppress(KeyError):  # a rebalance has just taken the partition
+            self._consumer.pause(self._tp(partition))
+
+    def resume(self, partition: int) -> None:
+        with suppress(KeyError):
+            self._consumer.resume(self._tp(partition))
+
     def _tp(self, partition: int) -> Any:
         return TopicPartition(self._topic, partition)
 
@@ -89,9 +97,6 @@ class PythonStandaloneConsumer(_Consumer):
         self._drop(set(self._positions))
         self._consumer.assign(list(map(self._tp, starts)))
         self._seek(starts)
-
-    def pause(self, partition: int) -> None:
-        self._consumer.pause(self._tp(partition))
 
     @translate_errors()
     def poll(self, seconds: float) -> Record | FetchPosition | None:
