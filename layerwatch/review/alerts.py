@@ -17,6 +17,7 @@ def incidents(database: Connection, linked: str | None = None) -> list[dict[str,
     return [
         {
             **{name: record[name] for name in ("id", "onset", "end", "signals", "segments", "groups")},
+            "surge": record.get("surge"),
             "reason": record.get("reason"),
             "acknowledged": record.get("acknowledged", False),
             "headline": headline(record),

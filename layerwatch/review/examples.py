@@ -6,7 +6,7 @@ import msgspec
 
 from layerwatch.monitor.records.review import ReviewRecord, Source
 from layerwatch.monitor.records.surge import SurgeRecord
-from layerwatch.review.intake import EXAMPLE_CHARS, admit_example
+from layerwatch.review.intake import admit_example, is_cut
 from layerwatch.text import digest, parts, unjoined
 
 
@@ -24,7 +24,7 @@ def keep_examples(database: Connection, surge: SurgeRecord, now: int) -> None:
             confidence=example["confidence"],
             text=text or example["text"],  # an item's first text cannot be empty
             text_pair=pair if text else None,
-            truncated=len(example["text"]) >= EXAMPLE_CHARS,
+            truncated=is_cut(example["text"]),
             segment=example["segment"],
             source=Source(timestamp=example["time"]),
         )

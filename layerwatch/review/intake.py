@@ -10,7 +10,7 @@ from layerwatch.review.search import folded, phrase
 from layerwatch.text import digest, joined
 
 HOUR = 3_600_000
-EXAMPLE_CHARS = 160  # scorers cut the texts that the watcher sees to this length
+_EXAMPLE_CHARS, _EXAMPLE_BYTES = 160, 200  # scorers cut a surge's texts to the one, the watcher to the other
 _SNIPPET_CHARS = 240
 _SAME_SCORE = 0.01  # a text's score varies a little with its batch, and may be rounded on its way
 
@@ -70,7 +70,7 @@ def _example_of(database: Connection, review: ReviewRecord) -> int | None:
             AND (digest = :whole OR abs(score - :score) < :tolerance)""",
         {
             "whole": digest(text),
-            "cut": digest(text[:EXAMPLE_CHARS]),
+            "cut": digest(_as_example(text)),
             "example": Kind.EXAMPLE,
             "score": review.score,
             "tolerance": _SAME_SCORE,
@@ -78,6 +78,16 @@ def _example_of(database: Connection, review: ReviewRecord) -> int | None:
     ).fetchone()
     key: int | None = row and row["key"]
     return key
+
+
+def is_cut(example: str) -> bool:
+    """Whether a surge's example is so long that one more character might not have fitted."""
+    longer = example + "\U0010ffff"
+    return _as_example(longer) != longer
+
+
+def _as_example(text: str) -> str:
+    return text[:_EXAMPLE_CHARS].encode()[:_EXAMPLE_BYTES].decode(errors="ignore")
 
 
 def _event_time(review: ReviewRecord, now: int) -> int:

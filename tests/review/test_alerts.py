@@ -2,26 +2,23 @@
 
 import io
 import json
+import random
 from itertools import permutations
 
 import pytest
 
-from layerwatch.connectors.kafka.interface import Record
-from layerwatch.monitor.config.settings import Settings
-from layerwatch.monitor.messages.decoding import Message
-from layerwatch.monitor.profile.verdict import Verdict
-from layerwatch.monitor.scorer.outputs import RecordWriter
 from layerwatch.review import export, importing
 from layerwatch.review.decisions import decide
 from layerwatch.review.history import keep_watcher_record
-from layerwatch.review.intake import EXAMPLE_CHARS, HOUR
+from layerwatch.review.intake import HOUR
 from layerwatch.review.overview import overview
 from layerwatch.review.queue import Selection
 from layerwatch.review.retention import expire
 from layerwatch.times import iso
-from tests.support.reviews import NOW, ageing, example, fill, incident, record, surge, tell
+from tests.support.reviews import NOW, ageing, example, fill, incident, record, surge, surges_in, tell
 
 DAY = 24 * HOUR
+EXAMPLE_CHARS = 160
 LONG = 'Where is my "parcel"? ' * 12 + "Regards, Zebedee"
 
 
@@ -100,12 +97,24 @@ def test_another_message_that_starts_like_an_example_is_not_taken_for_it(store):
     }
 
 
-def test_scorers_cut_a_text_where_the_console_expects():
-    writer = RecordWriter(Settings(profile="p", kafka={"topics": {"input": "in"}}), "abc")
-    source = Record("in", 0, 0, 1, b"")
-    message, verdict = Message(source, None, LONG, None), Verdict(9, 0.01, True, None, None, [])
-    (output,) = writer.scores([source], [message], [verdict], 1, NOW)
-    assert json.loads(output.value)["messages"][0]["snippet"] == LONG[:EXAMPLE_CHARS]
+@pytest.mark.parametrize("example_is_first", [True, False])
+@pytest.mark.parametrize("letters", ["abcdefghijklmnop", "абвгдежзиклмнопр", "अआइईउऊकखगघचछजझटठ"])
+def test_the_watchers_own_examples_are_marked_as_cut_or_joined_to_their_flags(
+    store, letters, example_is_first
+):
+    chance = random.Random(0)
+    words = ["".join(chance.choices(letters, k=5)) for _ in range(400)]
+    usual = [" ".join(chance.sample(words[3:], 8)) for _ in range(600)]
+    topical = [" ".join(words[:3] + chance.sample(words[3:], 40)) for _ in range(30)]
+    (opened,) = surges_in(usual + topical)
+    flags = [record(text, n, score=0) for n, text in enumerate(topical)]
+    if example_is_first:
+        tell(store, opened)
+        assert {item["truncated"] for item in items(store)} == {True}
+    fill(store, flags)
+    tell(store, opened)
+    assert texts(store) == sorted(topical)
+    assert len(texts(store, surge=opened["id"])) == len(opened["messages"]) > 0
 
 
 def test_the_budget_leaves_examples_in_the_queue(store):

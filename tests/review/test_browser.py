@@ -280,7 +280,10 @@ def test_an_alerts_link_opens_the_overview_on_its_card(visit, expect, store, api
     tell(store, incident(id="i0", acknowledged=True, state="resolved", end=iso(NOW), reason="accepted"))
     expect(card).to_contain_text(re.compile("Resolved.*Accepted as the baseline.*Acknowledged"))
 
-    page.goto(link("surge", "s0"))
+    summary = {name: value for name, value in surge("text", id="s0").items() if name != "messages"}
+    tell(store, incident(id="i0", position=10**6, end=iso(NOW), signals=["surge"], surge=summary))
+    page.get_by_text("Its surge").click()
+    assert page.url == link("surge", "s0")
     expect(card.locator("h3")).to_have_text("topic0")
     expect(card).to_be_in_viewport()
     page.locator("#figures").scroll_into_view_if_needed()

@@ -7,7 +7,13 @@ import urllib.request
 
 import msgspec
 
+from layerwatch.connectors.kafka.interface import Record
+from layerwatch.monitor.config.settings import Settings
+from layerwatch.monitor.messages.decoding import Message
+from layerwatch.monitor.profile.verdict import Verdict
 from layerwatch.monitor.records.review import ReviewRecord
+from layerwatch.monitor.scorer.outputs import RecordWriter
+from layerwatch.monitor.watcher.surges.tracker import Surges, SurgeState
 from layerwatch.review.history import keep_watcher_record
 from layerwatch.review.intake import admit
 from layerwatch.times import iso
@@ -118,6 +124,17 @@ def surge(*examples, id="s1", minute=0, minutes=None, **fields):
         "examples": [message["text"] for message in messages],
         "messages": messages,
     } | fields
+
+
+def surges_in(texts):
+    """The real detector's records, for unflagged texts that come 20 a second."""
+    settings = Settings(name="test", profile="p", kafka={"topics": {"input": "in"}})
+    sources = [Record("in", 0, n, NOW + 50 * n, b"") for n in range(len(texts))]
+    messages = [Message(source, None, text, None) for source, text in zip(sources, texts, strict=True)]
+    verdicts = [Verdict(0, 0.5, False, None, None, [])] * len(texts)
+    (scores,) = RecordWriter(settings, "abc").scores(sources, messages, verdicts, 1, sources[-1].timestamp)
+    surges, scored = Surges("test", settings.drift.surges, SurgeState()), json.loads(scores.value)["messages"]
+    return [event.record for n, message in enumerate(scored, 1) for event in surges.observe(message, n)]
 
 
 def ageing(minute=0, **fields):

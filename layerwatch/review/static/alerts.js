@@ -29,11 +29,12 @@ export function incidentCard(incident) {
       incident.reason && h("span.chip", REASONS[incident.reason] ?? incident.reason),
       incident.acknowledged && h("span.chip", "Acknowledged"),
       h("code.muted", { title: "Its id, for `layerwatch incident`" }, incident.id),
+      incident.surge && h("a", { href: `#${new URLSearchParams({ surge: incident.surge.id })}` }, "Its surge"),
       queueLink(period, "Review its flags")),
     h("p", incident.details.join(" ")),
-    h("div.themes", incident.groups.slice(0, 4).map((group) =>
+    h("div.themes", incident.groups.slice(0, 4).map((group, i) =>
       h("div",
-        h("strong", group.keywords.slice(0, 3).join(", ") || "Similar messages"), " ", h("span.muted", format.counted(group.size, "flag")),
+        h("strong", group.keywords.slice(0, 3).join(", ") || "Similar messages"), " ", h("span.muted", format.counted(group.size, i === 0 && incident.surge?.examples.length ? "message" : "flag")),
         group.examples.slice(0, 2).map(quote)))));
 }
 
