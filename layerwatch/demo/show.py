@@ -47,7 +47,7 @@ def show(
     view = View(console, profile.calibration.false_flag_rate)
     with ExitStack() as stack:
         stack.callback(incident_log.setLevel, incident_log.level)
-        incident_log.setLevel(logging.ERROR)  # the view shows incidents
+        incident_log.setLevel(logging.ERROR)  # the view shows incidents and surges
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="layerwatch-demo-")))
         settings = _settings(stack.enter_context(embedded_broker()), folder, store)
         settings = settings.model_copy(update={"device": str(profile.encoder.device)})
@@ -78,9 +78,13 @@ def show(
             # So few texts may not be enough to show that the drift is over.
             again = (traffic.normal + traffic.recovery) * _MAX_REPEATS
             client.send(takewhile(lambda _: view.incident_is_open, again), speed)
+            summarised = client.sent
+            if traffic.surging:  # last, since a surge is found against the traffic before it
+                view.begin("A surge: the reviews are normal, but suddenly most are about one film")
+                client.send(traffic.surging, speed)
             client.catch_up()
             if not stop.is_set():
-                console.print(_summary(client, traffic), soft_wrap=True)
+                console.print(_summary(client, traffic, summarised), soft_wrap=True)
                 console.print(view.outcome(), soft_wrap=True)
             if serve_on:
                 view.begin(
@@ -174,9 +178,10 @@ class _Client:
         self._producer.purge()
 
 
-def _summary(client: _Client, traffic: Traffic) -> str:
+def _summary(client: _Client, traffic: Traffic, count: int) -> str:
+    """Of the first `count` messages."""
     strange = [False] * len(traffic.normal) + [flag for _, flag in traffic.drifting]
-    strange += [False] * (client.sent - len(strange))
+    strange += [False] * (count - len(strange))
     flagged = client.flagged_offsets()
     shares = []
     for kind, name in ((False, "normal messages"), (True, "messages from elsewhere")):

@@ -26,6 +26,7 @@ class Traffic:
     normal: list[Text]
     drifting: list[tuple[Text, bool]]  # and whether each is from elsewhere
     recovery: list[Text] = field(default_factory=list)  # normal again
+    surging: list[Text] = field(default_factory=list)  # normal too, but many are on one topic
 
 
 def load_traffic(data: Path | None, drift: Path | None) -> Traffic:
@@ -53,8 +54,11 @@ def load_traffic(data: Path | None, drift: Path | None) -> Traffic:
         strange = chance.random() < 0.6
         drifting.append(((others if strange else remaining).pop(), strange))
     description = str(data) if data else "model-written film reviews"
+    # Among a user's own texts, the sample's surge would be out of scope, and so another drift.
+    surging = [] if data else (_SAMPLE / "surge.txt").read_text(encoding="utf-8").splitlines()
+    recovery = remaining + unseen[third:]
     return Traffic(
-        description, reference, unseen[:first], unseen[first:second], drifting, remaining + unseen[third:]
+        description, reference, unseen[:first], unseen[first:second], drifting, recovery, list(surging)
     )
 
 

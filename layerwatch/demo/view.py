@@ -11,7 +11,9 @@ from rich.text import Text
 
 from layerwatch.monitor.records.incident import IncidentRecord
 from layerwatch.monitor.records.incident_text import details, headline
+from layerwatch.monitor.records.notice_text import notice_details, notice_headline
 from layerwatch.monitor.records.review import ReviewRecord
+from layerwatch.monitor.records.surge import SurgeRecord
 from layerwatch.monitor.records.window import WindowRecord
 from layerwatch.text import printable
 
@@ -29,6 +31,7 @@ class View:
         self.windows: dict[str, WindowRecord] = {}
         self.flags: list[ReviewRecord] = []
         self._incidents: dict[str, IncidentRecord] = {}  # the latest record of each
+        self._surges: dict[str, SurgeRecord] = {}
 
     def begin(self, phase: str) -> None:
         self._phase = phase
@@ -45,14 +48,18 @@ class View:
             self.flags.append(msgspec.convert(record, ReviewRecord))
         elif record["type"] == "window":
             self.add_window(record)
-        else:
+        elif record["type"] == "surge":
+            self._surges[record["id"]] = record
+            if not self._console.is_terminal:
+                self._console.print(_surge(record), soft_wrap=True)
+        elif record["type"] != "ageing":
             self._incidents[record["id"]] = record
             if not self._console.is_terminal and "state" in record:
                 self._console.print(_incident(record), soft_wrap=True)
 
     def outcome(self) -> str:
         resolved = sum(record["end"] is not None for record in self._incidents.values())
-        return f"Incidents: {len(self._incidents)} opened, {resolved} resolved."
+        return f"Incidents: {len(self._incidents)} opened, {resolved} resolved. Surges: {len(self._surges)}."
 
     def add_window(self, window: WindowRecord) -> None:
         self.windows[window["id"]] = window
@@ -64,7 +71,8 @@ class View:
 
     def __rich__(self) -> Group:
         incident = next(map(_incident, reversed(self._incidents.values())), Text("No incident."))
-        room = max(6, self._console.height - 12 - incident.plain.count("\n"))
+        alerts = [incident, *map(_surge, list(self._surges.values())[-1:])]
+        room = max(6, self._console.height - 11 - sum(len(alert.plain.splitlines()) for alert in alerts))
         windows = list(self.windows.values())[-(room * 3 // 5) :]
         lines = [self._window_line(window) for window in windows] or [Text("The first window is still open.")]
         flags = Table(box=None, expand=True, pad_edge=False)
@@ -79,7 +87,7 @@ class View:
             Panel(
                 Group(*lines), title=f"OOD rate by window (normal: {self._expected:.0%})", title_align="left"
             ),
-            Panel(incident, title="Alerts topic", title_align="left"),
+            Panel(Group(*alerts), title="Alerts topic", title_align="left"),
             Panel(flags, title=f"Review topic: {len(self.flags)} flagged", title_align="left"),
         )
 
@@ -95,4 +103,13 @@ class View:
 def _incident(record: IncidentRecord) -> Text:
     state, colour = ("resolved", "green") if record["end"] else ("opened", "red")
     title = Text.assemble((f"Incident {state}. ", f"bold {colour}"), headline(record))
-    return Text("\n  ", no_wrap=True, overflow="ellipsis").join([title, *map(Text, details(record))])
+    return _with_details(title, details(record))
+
+
+def _surge(record: SurgeRecord) -> Text:
+    title = Text.assemble((f"Surge {record['state']}. ", "bold magenta"), notice_headline(record))
+    return _with_details(title, notice_details(record, examples=2))
+
+
+def _with_details(title: Text, lines: list[str]) -> Text:
+    return Text("\n  ", no_wrap=True, overflow="ellipsis").join([title, *map(Text, lines)])

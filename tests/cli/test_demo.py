@@ -2,11 +2,13 @@ import io
 import json
 import re
 
+import pytest
 from rich.console import Console
 
 from layerwatch.demo.traffic import load_traffic
 from layerwatch.demo.view import View
 from tests.support.models import FILMS, OTHERS, STRANGE
+from tests.support.reviews import ageing, record, surge, surges_in
 
 
 def test_the_demo_runs_on_the_embedded_broker_with_a_folder_of_data(cli, model, tmp_path):
@@ -38,15 +40,38 @@ def test_the_sample_is_distinct_and_no_text_is_used_twice():
         *traffic.calibration,
         *traffic.normal,
         *traffic.recovery,
+        *traffic.surging,
         *(text for text, _ in traffic.drifting),
     ]
     assert len(set(texts)) == len(texts)
     assert all((text in OTHERS) == strange for text, strange in traffic.drifting)
 
 
+@pytest.mark.parametrize("repeats", [0, 1, 5])
+def test_the_sample_has_one_surge_however_long_its_incident_takes_to_resolve(repeats):
+    traffic = load_traffic(None, None)
+    before = [*traffic.normal, *(text for text, _ in traffic.drifting), *traffic.recovery]
+    before += (traffic.normal + traffic.recovery) * repeats
+    (found,) = surges_in(before + traffic.surging)
+    assert "glass harbour" in found["keywords"]
+    assert len(before) < found["onset_position"] < found["position"] < len(before) + len(traffic.surging) - 10
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_surge_is_shown_as_text_and_is_no_incident(is_terminal):
+    console = Console(file=io.StringIO(), width=100, force_terminal=is_terminal, color_system=None)
+    view = View(console, 0.05)
+    for alert in (surge("[/red] \x1b[2J hi", keywords=["[b]"]), ageing()):
+        view.add(alert)
+    if is_terminal:
+        console.print(view)
+    assert re.search(r"(?s)Surge opened.*Keywords: \[b\].*\[/red\]  \[2J hi", console.file.getvalue())
+    assert (view.incident_is_open, view.outcome()) == (False, "Incidents: 0 opened, 0 resolved. Surges: 1.")
+
+
 def test_a_flagged_text_is_shown_as_text():
     console = Console(file=io.StringIO(), width=100)
     view = View(console, 0.05)
-    view.flags.append({"score": 9, "prediction": "[b]", "confidence": 1, "text": "[/red] \x1b[2J hi"})
+    view.add(record("[/red] \x1b[2J hi", prediction="[b]"))
     console.print(view)
     assert "[/red]  [2J hi" in console.file.getvalue()
