@@ -1,5 +1,6 @@
 """`layerwatch calibrate`"""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Option
@@ -8,13 +9,17 @@ import layerwatch
 from layerwatch.cli import options
 from layerwatch.cli.inputs import choose_traffic
 from layerwatch.cli.terminal import announce, print_summary, progress_bars
+from layerwatch.connectors.files.reader import read_rows
 from layerwatch.connectors.files.tables import Columns
+from layerwatch.errors import InputError
 
 
 def calibrate(
     folder: options.ProfileFolder,
     data: options.Unseen = None,
     out: options.Out = options.REQUIRED,
+    traffic: options.UsualTraffic = None,
+    trust_calibration: options.TrustCalibration = False,
     false_flag_rate: Annotated[
         float | None, Option(help="The share of normal messages to flag; by default the profile's.")
     ] = None,
@@ -29,17 +34,38 @@ def calibrate(
     config: options.TopicConfig = None,
     since: options.Since = None,
     until: options.Until = None,
+    baseline_only: options.BaselineOnly = False,
 ) -> None:
-    """Set a new threshold and drift baseline from normal traffic, without refitting."""
+    """Set a new threshold, a new drift baseline or both, without refitting."""
     from layerwatch.monitor.profile.folder import check_writable
 
     check_writable(out)
+    if not (data or traffic or config):
+        raise InputError(
+            "Give either --data FILE, --traffic FILE or both, or --config FILE with --since TIME."
+        )
+    if baseline_only and not config:
+        raise InputError("--baseline-only is for a range of the topic. Give a file as --traffic FILE.")
     columns = Columns(text_column, pair_column, label_column, segment=segment_column)
-    traffic = choose_traffic("--data FILE", data, columns, encoding, config, since, until)
-    with traffic.rows as rows:
+    usual = None
+    if data and traffic:  # segments belong to the baseline's file, and labels to the threshold's
+        usual = read_rows(traffic, replace(columns, label=None), encoding)
+        columns = replace(columns, segment=None)
+    option = "--traffic FILE" if traffic and not data else "--data FILE"
+    source = choose_traffic(option, data or traffic, columns, encoding, config, since, until)
+    is_usual = baseline_only or not (data or config)
+    with source.rows as rows:
         announce()
-        old = layerwatch.Profile.load(folder, **traffic.model_options(model, members, device))
+        old = layerwatch.Profile.load(folder, **source.model_options(model, members, device))
         with progress_bars() as progress:
-            profile = layerwatch.calibrate(old, rows, false_flag_rate=false_flag_rate, progress=progress)
+            profile = layerwatch.calibrate(
+                old,
+                None if is_usual else rows,
+                traffic=rows if is_usual else usual,
+                keep_traffic=not config,  # a range of the topic is the newer usual traffic
+                trust_calibration=trust_calibration,
+                false_flag_rate=false_flag_rate,
+                progress=progress,
+            )
     profile.save(out)
     print_summary(profile, out, old)

@@ -24,6 +24,14 @@ def fit(
     data: Annotated[Path, FileOption(help="The reference: usually the classifier's training text.")],
     out: options.Out,
     calibration: options.Unseen = None,
+    traffic: options.UsualTraffic = None,
+    reference_unseen: Annotated[
+        bool,
+        Option(
+            "--reference-unseen", help="The classifier was not trained on --data, so a part may calibrate."
+        ),
+    ] = False,
+    trust_calibration: options.TrustCalibration = False,
     false_flag_rate: Annotated[float, Option(help="The share of normal messages to flag.")] = 0.05,
     detector: Annotated[str, Option(help="See `layerwatch detectors`.", metavar="NAME")] = DEFAULT_DETECTOR,
     members: Annotated[
@@ -65,7 +73,9 @@ def fit(
     needs_labels = isinstance(new_detector(detector), Supervised) and ood_examples is None
     # Otherwise the calibration rows may have labels or not. They calibrate the accuracy estimate.
     optional = {"label": () if ignore_labels else (label_column or "label",)}
-    normal = replace(labelled if needs_labels else replace(plain, usual=optional), segment=segment_column)
+    normal = labelled if needs_labels else replace(plain, usual=optional)
+    if not traffic:  # segments belong to the baseline's file
+        normal = replace(normal, segment=segment_column)
     decisions = read_feedback(feedback)
     if decisions and ignore_labels:
         decisions = replace(decisions, normal=[Row(row.text) for row in decisions.normal])
@@ -74,6 +84,9 @@ def fit(
             model,
             (Row(row.text) for row in rows) if ignore_labels else rows,
             calibration=calibration and read_rows(calibration, normal, encoding),
+            traffic=traffic and read_rows(traffic, replace(plain, segment=segment_column), encoding),
+            reference_unseen=reference_unseen,
+            trust_calibration=trust_calibration,
             false_flag_rate=false_flag_rate,
             detector=detector,
             members=members or (),

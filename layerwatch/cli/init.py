@@ -68,7 +68,7 @@ def init(
         file.write(text)
     print(f"Wrote {out}. Next:")
     if not profile.exists():
-        data = "--data train.csv --calibration validation.csv"
+        data = "--data train.csv --calibration in-scope.csv --traffic traffic.csv"
         print(f"  layerwatch fit --model NAME_OR_DIR {data} --out {shlex.quote(str(profile))}")
     for command in ("doctor", "run", "review serve"):
         print(f"  layerwatch {command} --config {shlex.quote(str(out))}")

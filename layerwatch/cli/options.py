@@ -16,7 +16,14 @@ _Topic = partial(Option, metavar="TIME", rich_help_panel="From the input topic i
 Config = Annotated[Path, FileOption(help="The config file.")]
 ProfileFolder = Annotated[Path, Option("--profile", help="The profile's folder.", metavar="DIR")]
 Out = Annotated[Path, Option(help="The folder to write the profile to.", metavar="DIR")]
-Unseen = Annotated[Path | None, FileOption(help="Normal text that the classifier was not trained on.")]
+Unseen = Annotated[Path | None, FileOption(help="In-scope text that the classifier was not trained on.")]
+UsualTraffic = Annotated[
+    Path | None,
+    FileOption("--traffic", help="Usual traffic, in scope or not. It sets only the drift baseline."),
+]
+TrustCalibration = Annotated[
+    bool, Option("--trust-calibration", help="Take the threshold even if it would miss plainly foreign text.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print every figure as JSON.")]
 Device = Annotated[str, Option(help="auto (CUDA where there is one), cpu, cuda or cuda:N.")]
 MovedModel = Annotated[
@@ -36,3 +43,7 @@ Encoding = Annotated[str | None, _Reading(help="Such as utf-8 or cp1252; by defa
 TopicConfig = Annotated[Path | None, _Topic(help="The monitor's config.", metavar="FILE")]
 Since = Annotated[str | None, _Topic(help="As in 2026-01-31T12:00Z, or how long ago: 30m, 12h, 7d.")]
 Until = Annotated[str | None, _Topic(help="Likewise; by default now.")]
+BaselineOnly = Annotated[
+    bool,
+    _Topic("--baseline-only", help="Take the range as usual traffic, and keep the threshold.", metavar=None),
+]

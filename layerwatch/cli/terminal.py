@@ -77,6 +77,7 @@ def print_summary(profile: "Profile", folder: Path, old: "Profile | None" = None
         "Threshold": f"{profile.conformal.threshold:.4g}, from {len(calibration.scores):,} rows {source}",
         "Promise": f"{calibration.false_flag_rate * 100:g}% of messages like those rows are flagged; "
         f"with that many rows, between {low * 100:.2g}% and {high * 100:.3g}% (95% interval)",
+        **_baseline(profile, old),
     }
     if profile.fit.label_agreement:
         same, tried = profile.fit.label_agreement
@@ -86,7 +87,7 @@ def print_summary(profile: "Profile", folder: Path, old: "Profile | None" = None
         if calibration.accuracy_curve:
             basis = "confidence, calibrated on labels"
         lines["Accuracy"] = f"estimated from {basis}"
-    if old is not None:
+    if old is not None and calibration.scores is not old.calibration.scores:
         flagged = (calibration.scores > old.conformal.threshold).mean()
         lines["Before"] = f"profile {old.id} flags {flagged:.1%} of these rows, which now define normal"
     if calibration.held_out:
@@ -95,6 +96,22 @@ def print_summary(profile: "Profile", folder: Path, old: "Profile | None" = None
         )
     for name, line in lines.items():
         print(f"{name:<10} {line}")
+
+
+def _baseline(profile: "Profile", old: "Profile | None") -> dict[str, str]:
+    from layerwatch.monitor.records.baseline import Baseline
+
+    calibration = profile.calibration
+    baseline = Baseline.of(calibration, profile.encoder.labels)
+    lines = {"Baseline": "the same rows; if usual traffic has out-of-scope text, give some as --traffic"}
+    if traffic := calibration.traffic:
+        kept = ", kept as they were" if old and traffic is old.calibration.traffic else ""
+        flagged = f"{baseline.usual_flag_rate:.1%} are flagged"
+        lines["Baseline"] = f"{len(traffic.scores):,} rows of usual traffic{kept}, of which {flagged}"
+    if baseline.segments:
+        kept = "; kept from before, since the new rows name no segment" if calibration.earlier else ""
+        lines["Segments"] = f"{len(baseline.segments)} with a baseline of their own{kept}"
+    return lines
 
 
 def _feedback(counts: dict[str, int]) -> str:

@@ -6,7 +6,7 @@ import yaml
 import layerwatch
 from layerwatch.connectors.files import Row
 from layerwatch.monitor.records.baseline import Baseline
-from tests.support.models import CALIBRATION, NORMAL, STRANGE
+from tests.support.models import CALIBRATION, NORMAL, REFERENCE, STRANGE
 
 START = 1_700_000_000_000
 
@@ -50,6 +50,40 @@ def test_a_time_range_of_the_topic_becomes_the_baseline(calibrate, config, topic
     assert topics.committed() == 0
 
 
+def test_a_time_range_of_the_topic_can_set_the_baseline_alone(calibrate, config, topics, profile, tmp_path):
+    topics.send(NORMAL[:60] + STRANGE, START)
+    span = ["--config", config, "--since", START, "--until", START + 1000]
+    assert calibrate(*span, "--baseline-only")[0] == 0
+    new = layerwatch.Profile.load(tmp_path / "new", device="cpu")
+    assert (new.conformal.threshold, len(new.calibration.traffic.scores)) == (
+        profile.conformal.threshold,
+        100,
+    )
+
+
+def test_files_set_the_threshold_and_the_baseline_apart(cli, calibrate, model, profile, tmp_path):
+    clean, reference, usual = tmp_path / "clean.txt", tmp_path / "reference.txt", tmp_path / "usual.jsonl"
+    clean.write_text("\n".join(CALIBRATION), encoding="utf-8")
+    reference.write_text("\n".join(REFERENCE), encoding="utf-8")
+    usual.write_text("\n".join(json.dumps({"text": text, "tenant": "a"}) for text in NORMAL + STRANGE))
+    traffic = ["--traffic", usual, "--segment-column", "tenant"]
+    fit = ["fit", "--model", model, "--data", reference, "--calibration", clean, "--out", tmp_path / "new"]
+    for run in (
+        lambda: calibrate(*traffic),
+        lambda: calibrate("--data", clean, *traffic),
+        lambda: cli(*fit, *traffic),
+    ):
+        status, summary, _ = run()
+        assert (status, "400 rows of usual traffic" in summary, "Segments   1 with" in summary) == (
+            0,
+            True,
+            True,
+        )
+        new = layerwatch.Profile.load(tmp_path / "new", device="cpu")
+        assert new.conformal.threshold == pytest.approx(profile.conformal.threshold, abs=1e-2)
+    assert calibrate("--traffic", usual, "--baseline-only")[0] == 2
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -87,7 +121,10 @@ def test_labels_calibrate_the_accuracy_estimate_and_it_outlasts_a_calibration_wi
 
 
 def test_the_baseline_counts_a_repeated_text_once(profile):
-    once, often = (layerwatch.calibrate(profile, NORMAL + STRANGE[:1] * copies) for copies in (1, 200))
+    once, often = (
+        layerwatch.calibrate(profile, NORMAL + STRANGE[:1] * copies, trust_calibration=True)
+        for copies in (1, 200)
+    )
     first, second = (Baseline.of(p.calibration, p.encoder.labels) for p in (once, often))
     assert (first.classes, first.everything.scores.ranks) == (second.classes, second.everything.scores.ranks)
     assert first.everything.scores.cuts == pytest.approx(second.everything.scores.cuts, abs=0.1)

@@ -25,9 +25,11 @@ def test_fit_calibrate_and_score_agree_with_the_python_api(cli, model, tmp_path)
     out = tmp_path / "profile"
 
     columns = ["--text-column", "body", "--label-column", "y"]
-    status, summary, errors = cli("fit", "--model", model, "--data", data, "--out", out, *columns)
+    fit = ["fit", "--model", model, "--data", data, "--out", out, *columns]
+    status, _, errors = cli(*fit)
+    assert (status, "Give --calibration" in errors, out.exists()) == (2, True, False)
+    status, summary, _ = cli(*fit, "--reference-unseen")
     assert status == 0
-    assert "understate false flags" in errors
     for fact in (
         f"{DEFAULT_DETECTOR}, fitted on 340 texts in 2 classes",
         "1 blank reference rows",
@@ -50,7 +52,7 @@ def test_fit_calibrate_and_score_agree_with_the_python_api(cli, model, tmp_path)
     assert [(row["row"], row["text"]) for row in rows] == list(enumerate(texts, 1))
     assert rows.pop(len(NORMAL))["error"] == "the text is blank"
     profile = layerwatch.calibrate(
-        layerwatch.fit(model, REFERENCE, labels=labels), normal, false_flag_rate=0.2
+        layerwatch.fit(model, REFERENCE, labels=labels, reference_unseen=True), normal, false_flag_rate=0.2
     )
     for row, verdict in zip(rows, layerwatch.score(profile, NORMAL + OTHERS), strict=True):
         assert row.items() >= verdict.fields().items()
@@ -67,7 +69,7 @@ def test_a_calibration_file_of_plain_lines_suits_a_reference_with_named_columns(
 
 def test_pairs_are_fitted_and_scored_as_pairs(cli, model, tmp_path):
     data = write_csv(tmp_path / "pairs.csv", ["text", "text_pair"], zip(FILMS[:99], OTHERS, strict=False))
-    assert cli("fit", "--model", model, "--data", data, "--out", tmp_path / "p")[0] == 0
+    assert cli("fit", "--model", model, "--data", data, "--out", tmp_path / "p", "--reference-unseen")[0] == 0
     write_csv(data, ["text", "text_pair"], [("same", "one"), ("same", "another")])
     first, second = map(json.loads, cli("score", "--profile", tmp_path / "p", data)[1].splitlines())
     assert (first["text_pair"], first["score"] != second["score"]) == ("one", True)
@@ -77,10 +79,13 @@ def test_pairs_are_fitted_and_scored_as_pairs(cli, model, tmp_path):
     ("command", "message"),
     [
         ("fit --model {model} --data {tmp}/absent.csv --out {tmp}/p", "absent.csv: No such file"),
-        ("fit --model {tmp}/absent --data {data} --out {tmp}/p", "absent does not exist"),
-        ("fit --model {tmp} --data {data} --out {tmp}/p", "Cannot load the model"),
+        ("fit --model {tmp}/absent --data {data} --out {tmp}/p --reference-unseen", "absent does not exist"),
+        ("fit --model {tmp} --data {data} --out {tmp}/p --reference-unseen", "Cannot load the model"),
         ("fit --model {model} --data {data} --out {data}", "not a writable folder"),
-        ("fit --model {model} --data {data} --out {tmp}/p --precision int4", "fp32 or bf16"),
+        (
+            "fit --model {model} --data {data} --out {tmp}/p --reference-unseen --precision int4",
+            "fp32 or bf16",
+        ),
         ("fit --model {model} --data {data} --out {tmp}/p --label-column y", "no column"),
         ("score --profile {tmp} {data}", "is not a profile"),
         ("score --profile {profile} {tmp}", "Is a directory"),

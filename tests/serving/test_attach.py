@@ -44,7 +44,9 @@ def test_verdicts_are_those_of_score_from_one_pass_that_is_left_unchanged(kind, 
 
 def test_a_decoder_may_pad_on_the_left_if_it_gives_positions(tmp_path):
     folder = make_model(tmp_path / "model", "gpt2")
-    (profile := layerwatch.fit(folder, REFERENCE[:200], device="cpu")).save(tmp_path / "profile")
+    (profile := layerwatch.fit(folder, REFERENCE[:200], reference_unseen=True, device="cpu")).save(
+        tmp_path / "profile"
+    )
     network, tokenizer = load_live(folder)
     inputs = tokenizer(TEXTS, padding=True, padding_side="left", return_tensors="pt")
     positions = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)
@@ -137,7 +139,7 @@ def test_what_the_caller_does_next_changes_no_watch(live):
 
 
 def test_a_bf16_model_is_told_from_one_with_another_head(model, tmp_path):
-    profile = layerwatch.fit(model, REFERENCE[:200], precision="bf16", device="cpu")
+    profile = layerwatch.fit(model, REFERENCE[:200], reference_unseen=True, precision="bf16", device="cpu")
     profile.save(tmp_path / "profile")
     network, tokenizer = load_live(model, dtype=torch.bfloat16)
     monitor = layerwatch.attach(network, tokenizer, profile=tmp_path / "profile")
@@ -166,7 +168,7 @@ def test_a_model_that_the_profile_does_not_suit_is_refused(model, profile_folder
 
 
 def test_texts_longer_than_the_profiles_are_warned_of_once(model, tmp_path, caplog):
-    layerwatch.fit(model, REFERENCE[:200], max_tokens=16, device="cpu").save(tmp_path)
+    layerwatch.fit(model, REFERENCE[:200], reference_unseen=True, max_tokens=16, device="cpu").save(tmp_path)
     network, tokenizer = load_live(model)
     monitor = layerwatch.attach(network, tokenizer, profile=tmp_path)
     with monitor.watch(STRANGE[:1] * 2):

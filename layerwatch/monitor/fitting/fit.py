@@ -13,6 +13,7 @@ from layerwatch.connectors.files import Row
 from layerwatch.connectors.hub import must_download
 from layerwatch.detectors import DEFAULT_DETECTOR
 from layerwatch.detectors.base import Detector, Features, Streaming, Supervised
+from layerwatch.detectors.conformal import rows_needed
 from layerwatch.detectors.neighbours import Neighbours
 from layerwatch.detectors.registry import new_detector
 from layerwatch.errors import InputError
@@ -24,7 +25,7 @@ from layerwatch.monitor.fitting.feedback import Feedback
 from layerwatch.monitor.fitting.labels import map_labels
 from layerwatch.monitor.fitting.reference import class_ids, encode_rows, encode_with_classes
 from layerwatch.monitor.fitting.supervised_tuning import split_tuning_set
-from layerwatch.monitor.fitting.threshold import set_threshold
+from layerwatch.monitor.fitting.threshold import keep_curve, score_traffic, set_threshold
 from layerwatch.monitor.profile.fitted import Fit, digest_set, digest_table
 from layerwatch.monitor.profile.inputs import Progress, Texts, as_rows, no_progress
 from layerwatch.monitor.profile.profile import EXAMPLE_CHARS, Profile
@@ -44,6 +45,9 @@ def fit(
     labels: Iterable[object] | None = None,
     calibration: Texts | None = None,
     calibration_labels: Iterable[object] | None = None,
+    traffic: Texts | None = None,
+    reference_unseen: bool = False,
+    trust_calibration: bool = False,
     false_flag_rate: float = 0.05,
     detector: str = DEFAULT_DETECTOR,
     members: Sequence[str | Path] = (),
@@ -63,8 +67,11 @@ def fit(
         model: A Hugging Face name or folder.
         reference: Normal texts, usually those that the classifier was trained on.
         labels: One for each reference text. A text without one takes the model's prediction.
-        calibration: Normal texts that the classifier has not seen. By default, a part of the reference.
+        calibration: In-scope texts that the classifier was not trained on. They set the threshold.
         calibration_labels: One for each of those, for the accuracy estimate and for supervised detectors.
+        traffic: Usual traffic, in scope or not. It sets the drift baseline, or else the calibration does.
+        reference_unseen: The classifier was not trained on the reference, so a part of that may calibrate.
+        trust_calibration: Take the threshold even if it would miss plainly foreign text.
         false_flag_rate: The share of normal texts to flag.
         detector: A name that `layerwatch detectors` lists, with any options after a colon.
         members: The other classifiers, for an ensemble detector.
@@ -82,6 +89,12 @@ def fit(
         raise InputError("There are calibration labels, but no calibration texts.")
     method = new_detector(detector)
     check_members(detector, method, members)
+    if calibration is None and not reference_unseen:
+        raise InputError(
+            "Give --calibration: in-scope text that the classifier was not trained on, such as a validation "
+            "set. A threshold from its training text can flag several times the stated rate. If it was not "
+            "trained on the reference, pass --reference-unseen (in Python, reference_unseen=True)."
+        )
     if max_reference is None:
         max_reference = splits.MAX_STREAMED if isinstance(method, Streaming) else splits.MAX_REFERENCE
     applied = AppliedFeedback(feedback, detector, progress)
@@ -96,10 +109,12 @@ def fit(
         normal = splits.sample_calibration(unseen, distinct.digests, false_flag_rate, applied.reviewed)
     known = distinct.digests | applied.reviewed.normal
     tuning, normal = split_tuning_set(detector, method, normal, ood_examples, known, false_flag_rate)
+    known |= tuning.never_calibrate if tuning else set()
+    usual = None if traffic is None else splits.sample_traffic(as_rows(traffic), known, applied.reviewed)
 
     finish = progress("Downloading the model" if must_download(model) else "Loading the model", 1)
-    usual = [row.text for row in rows[:_INT8_ROWS]]
-    encoder = Encoder(model, device=device, precision=precision, max_tokens=max_tokens, int8_from=usual)
+    typical = [row.text for row in rows[:_INT8_ROWS]]
+    encoder = Encoder(model, device=device, precision=precision, max_tokens=max_tokens, int8_from=typical)
     encoder.extra_passes = extra_passes_for(detector, method, encoder, members)
     method.check(encoder.encode([rows[0].text]))
     finish(1)
@@ -125,7 +140,6 @@ def fit(
     if tuning:
         tuning.tune_detector(encoder, progress)
         counts["tuning"] = len(tuning.rows)
-        known |= tuning.never_calibrate
     fitted = Fit(
         detector_name=detector,
         detector=method,
@@ -137,37 +151,70 @@ def fit(
         reviewed=applied.reviewed,
         feedback=applied.counts,
     )
-    if calibration is None:
-        log.warning(
-            "The threshold comes from %d held-out reference rows. If the classifier was trained on them, "
-            "they understate false flags, and normal traffic can be flagged several times as often as "
-            "stated. Pass --calibration with text that it has not seen, or run `layerwatch calibrate`.",
-            len(normal.rows),
-        )
-    calibrated = set_threshold(encoder, method, normal, false_flag_rate, calibration is None, progress)
+    held_out = calibration is None
+    calibrated = set_threshold(
+        encoder,
+        fitted,
+        normal,
+        false_flag_rate,
+        held_out=held_out,
+        trusted=held_out or trust_calibration,
+        progress=progress,
+    )
+    if usual:
+        calibrated = replace(calibrated, traffic=score_traffic(encoder, fitted, usual, progress))
     return Profile(encoder, fitted, calibrated)
 
 
 def calibrate(
-    profile: Profile, texts: Texts, *, false_flag_rate: float | None = None, progress: Progress = no_progress
+    profile: Profile,
+    texts: Texts | None = None,
+    *,
+    traffic: Texts | None = None,
+    keep_traffic: bool = True,
+    trust_calibration: bool = False,
+    false_flag_rate: float | None = None,
+    progress: Progress = no_progress,
 ) -> Profile:
-    """A new profile that gives the same scores, with a new threshold and baseline.
+    """A new profile that gives the same scores, with a new threshold, a new baseline or both.
+
+    Segments keep their baselines if the new baseline's rows name no segment.
 
     Args:
         profile: It is left as it is.
-        texts: Normal texts, in any form that `fit` takes. Labels also calibrate the accuracy estimate.
+        texts: In-scope texts, in any form that `fit` takes. They set the threshold, and the baseline too if
+            there is no usual traffic. Labels also calibrate the accuracy estimate.
+        traffic: Usual traffic, in scope or not. It sets the baseline alone.
+        keep_traffic: Without `traffic`, keep the usual traffic that the profile has.
         false_flag_rate: The share of normal texts to flag. By default, the profile's.
-        progress: As for `fit`.
+        trust_calibration, progress: As for `fit`.
 
     >>> stricter = layerwatch.calibrate(profile, unseen_texts, false_flag_rate=0.01)  # doctest: +SKIP
+    >>> quieter = layerwatch.calibrate(profile, traffic=last_week)  # doctest: +SKIP
     """
-    rate = profile.calibration.false_flag_rate if false_flag_rate is None else false_flag_rate
+    encoder, fitted, old = profile.encoder, profile.fit, profile.calibration
+    rate = old.false_flag_rate if false_flag_rate is None else false_flag_rate
     _check_rate(rate)
-    learned = digest_set(profile.fit.digests)
-    normal = splits.sample_calibration(as_rows(texts), learned, rate, profile.fit.reviewed)
-    calibration = set_threshold(profile.encoder, profile.fit.detector, normal, rate, False, progress)
-    curve = calibration.accuracy_curve or profile.calibration.accuracy_curve  # the classifier is the same
-    return Profile(profile.encoder, profile.fit, replace(calibration, accuracy_curve=curve))
+    if texts is None and traffic is None:
+        raise InputError("Give in-scope texts for the threshold, usual traffic for the baseline, or both.")
+    if texts is None and (rows := int((~old.repeats).sum())) < (needed := rows_needed(rate)):
+        raise InputError(
+            f"A false-flag rate of {rate:g} needs at least {needed} distinct calibration rows, "
+            f"but the profile has {rows}. Give more as --data."
+        )
+    learned = digest_set(fitted.digests)
+    usual = None if traffic is None else splits.sample_traffic(as_rows(traffic), learned, fitted.reviewed)
+    if texts is None:
+        new = replace(old, false_flag_rate=rate)
+    else:
+        normal = splits.sample_calibration(as_rows(texts), learned, rate, fitted.reviewed)
+        new = set_threshold(
+            encoder, fitted, normal, rate, held_out=False, trusted=trust_calibration, progress=progress
+        )
+        new = replace(keep_curve(new, old), traffic=old.traffic if keep_traffic else None)
+    if usual:
+        new = replace(new, traffic=score_traffic(encoder, fitted, usual, progress))
+    return Profile(encoder, fitted, replace(new, earlier=None if new.usual.segments else old.segmented))
 
 
 def _label_agreement(encoder: Encoder, texts: list[Text], progress: Progress) -> tuple[int, int] | None:

@@ -4,7 +4,7 @@ import heapq
 import math
 import random
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Set
 from dataclasses import dataclass, replace
 
 from layerwatch.connectors.files import Row
@@ -17,6 +17,7 @@ MIN_REFERENCE = 30
 MAX_REFERENCE = 20_000  # held in memory
 MAX_STREAMED = 200_000
 MAX_CALIBRATION = 50_000
+MIN_TRAFFIC = 30
 _MAX_HELD_OUT = 2_000
 _MAX_STANDARDISE = 1_000
 _MAX_TUNING = 5_000
@@ -104,6 +105,17 @@ def sample_calibration(
     aside = ((normal.in_reference, "are in the reference"), (dropped.total(), "were reviewed"))
     _check_enough(normal, rate, "".join(f", apart from {count} that {why}" for count, why in aside if count))
     return replace(normal, confirmed_normal=dropped[True], confirmed_ood=dropped[False])
+
+
+def sample_traffic(rows: Iterable[Row], learned: Set[bytes], reviewed: Reviewed) -> UnseenRows:
+    """Texts that reviewers found out of scope stay, since usual traffic has them."""
+    usual = sample_unseen(rows, learned - reviewed.ood, MAX_CALIBRATION)
+    if (distinct := len(set(map(digest, usual.texts)))) < MIN_TRAFFIC:
+        aside = f", apart from {usual.in_reference} that are in the reference" if usual.in_reference else ""
+        raise InputError(
+            f"Usual traffic needs at least {MIN_TRAFFIC} distinct rows, but there are {distinct}{aside}."
+        )
+    return usual
 
 
 def halve_calibration(normal: UnseenRows, rate: float) -> tuple[list[Row], UnseenRows]:

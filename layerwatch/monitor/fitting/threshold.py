@@ -1,22 +1,26 @@
-"""Scores normal texts, whose scores are a profile's threshold and baseline."""
+"""Scores in-scope texts for a profile's threshold, and usual traffic for its baseline."""
 
 import logging
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from layerwatch.connectors.files import Row
 from layerwatch.detectors.accuracy import AccuracyCurve
-from layerwatch.detectors.base import Detector
+from layerwatch.detectors.conformal import Conformal
+from layerwatch.detectors.out_of_scope import share_of
 from layerwatch.errors import InputError
 from layerwatch.monitor.encoder.encoder import Encoder
 from layerwatch.monitor.fitting import splits
+from layerwatch.monitor.fitting.blindness import check_power, foreign_texts
 from layerwatch.monitor.fitting.labels import right_outputs
-from layerwatch.monitor.profile.calibration import Calibration
-from layerwatch.monitor.profile.fitted import digest_table
+from layerwatch.monitor.profile.calibration import Calibration, ScoredRows
+from layerwatch.monitor.profile.fitted import Fit, digest_table
 from layerwatch.monitor.profile.inputs import Progress
 from layerwatch.monitor.profile.profile import Measurements, measure
-from layerwatch.text import digest
+from layerwatch.text import Text, digest
 
 log = logging.getLogger(__name__)
 
@@ -27,53 +31,91 @@ _MIN_LABELLED = 50
 
 def set_threshold(
     encoder: Encoder,
-    detector: Detector,
+    fit: Fit,
     normal: splits.UnseenRows,
     rate: float,
+    *,
     held_out: bool,
+    trusted: bool,
     progress: Progress,
 ) -> Calibration:
-    advance, tables = progress("Calibrating", len(normal.rows)), []
-    for features in encoder.stream(normal.texts):
-        tables.append(measure(encoder, detector, features))
-        advance(len(features))
-    scores, confidences, predictions, _ = Measurements.of(np.concatenate(tables))
-    first_row: dict[bytes, int] = {}
-    repeats = np.array([first_row.setdefault(digest(text), i) != i for i, text in enumerate(normal.texts)])
+    """Unless the rows are `trusted` to be in scope, it refuses those that would blind the detector."""
+    measured = _measure(encoder, fit, normal.texts, progress("Calibrating", len(normal.rows)))
+    if not trusted:
+        check_power(measured, _measure(encoder, fit, foreign_texts(fit.expects_pairs), lambda _: None), rate)
+    rows = _scored_rows(normal, measured)
     counts = {"blank": normal.blank, "in_reference": normal.in_reference}
     if reviewed := normal.confirmed_normal + normal.confirmed_ood:
         counts["reviewed"] = reviewed
         _warn_of_reviewed_rows(normal, rate)
-    tolerance = _ROUNDING[encoder.precision] * float(np.subtract(*np.quantile(scores, [0.84, 0.16]))) / 2
-    _warn_of_ties(scores[~repeats], rate, tolerance)
-    segments = [row.segment for row in normal.rows]
-    return Calibration(
-        false_flag_rate=rate,
-        held_out=held_out,
-        tolerance=tolerance,
-        counts=counts,
-        scores=scores.copy(),  # contiguous, as safetensors needs
-        confidences=confidences.copy(),
-        predictions=predictions,
+    tolerance = _ROUNDING[encoder.precision] * float(np.subtract(*np.quantile(rows.scores, [0.84, 0.16]))) / 2
+    _warn_of_ties(rows.scores[~rows.repeats], rate, tolerance)
+    digests = digest_table(set(map(digest, normal.texts)))
+    calibration = Calibration(rate, held_out, tolerance, counts, **vars(rows), digests=digests)
+    if held_out or not (right := _right_outputs(encoder, normal.rows)):
+        return calibration
+    labelled = list(right)
+    curve = AccuracyCurve.fit(rows.confidences[labelled], rows.predictions[labelled] == list(right.values()))
+    return _with_curve(calibration, curve, rows.scores[labelled])
+
+
+def keep_curve(new: Calibration, old: Calibration) -> Calibration:
+    """Rows without labels take the old accuracy curve, since the classifier is the same."""
+    if new.accuracy_curve or not old.accuracy_curve:
+        return new
+    return _with_curve(new, old.accuracy_curve, old.scores, old.out_of_scope)
+
+
+def score_traffic(encoder: Encoder, fit: Fit, usual: splits.UnseenRows, progress: Progress) -> ScoredRows:
+    advance = progress("Scoring usual traffic", len(usual.rows))
+    return _scored_rows(usual, _measure(encoder, fit, usual.texts, advance))
+
+
+def _measure(encoder: Encoder, fit: Fit, texts: list[Text], advance: Callable[[int], None]) -> Measurements:
+    tables = []
+    for features in encoder.stream(texts):
+        tables.append(measure(encoder, fit.detector, features))
+        advance(len(features))
+    return Measurements.of(np.concatenate(tables))
+
+
+def _scored_rows(unseen: splits.UnseenRows, measured: Measurements) -> ScoredRows:
+    first_row: dict[bytes, int] = {}
+    repeats = np.array([first_row.setdefault(digest(text), i) != i for i, text in enumerate(unseen.texts)])
+    segments = [row.segment for row in unseen.rows]
+    return ScoredRows(
+        scores=measured.scores.copy(),  # contiguous, as safetensors needs
+        confidences=measured.confidences.copy(),
+        predictions=measured.predictions,
         repeats=repeats,
-        digests=digest_table(first_row),
         segments=segments if any(segments) else (),
-        # Rows held out of the reference may have been trained on, and would flatter the classifier.
-        accuracy_curve=None if held_out else _accuracy_curve(encoder, normal.rows, confidences, predictions),
     )
 
 
-def _accuracy_curve(
-    encoder: Encoder, rows: list[Row], confidences: NDArray[np.float32], predictions: NDArray[np.int32]
-) -> AccuracyCurve | None:
+def _right_outputs(encoder: Encoder, rows: list[Row]) -> dict[int, int]:
+    """Empty if the labels cannot make an accuracy curve."""
     if not encoder.single_label or sum(row.label is not None for row in rows) < _MIN_LABELLED:
-        return None
+        return {}
     try:
-        right = right_outputs(rows, encoder.labels)
+        return right_outputs(rows, encoder.labels)
     except InputError as error:
         log.warning("The calibration labels go unused, which affects only the accuracy estimate. %s", error)
-        return None
-    return AccuracyCurve.fit(confidences[list(right)], predictions[list(right)] == list(right.values()))
+        return {}
+
+
+def _with_curve(
+    calibration: Calibration, curve: AccuracyCurve, known: NDArray[np.float32], known_share: float = 0.0
+) -> Calibration:
+    """The curve holds for rows that score like `known`, of which `known_share` are out of scope.
+
+    Out-of-scope rows beyond those are counted now, since p-values from this calibration cannot show them.
+    """
+    rate = calibration.false_flag_rate
+    p_values = Conformal(known, rate, calibration.tolerance).p_values(calibration.scores)
+    in_scope = (1 - known_share) * (1 - share_of(p_values, rate, len(known)))
+    rows = round((1 - in_scope) * len(p_values))
+    counts = calibration.counts | ({"out_of_scope": rows} if rows else {})
+    return replace(calibration, accuracy_curve=curve, counts=counts)
 
 
 def _warn_of_reviewed_rows(normal: splits.UnseenRows, rate: float) -> None:

@@ -18,6 +18,8 @@ from layerwatch.monitor.encoder.fingerprint import Fingerprint
 FORMAT = 1
 # Format 1 with learned layer weights. A reader that knows nothing of those would score without them.
 WEIGHTED_FORMAT = 2
+# Either of those with a baseline apart from the calibration. An older reader would not use it.
+TRAFFIC_FORMAT = 3
 MANIFEST = "profile.json"
 _OURS = re.compile(r"(profile\.json|[a-z]+-[0-9a-f]{12}\.(json|safetensors))(\.partial)?")
 
@@ -109,10 +111,10 @@ def read_manifest(folder: Path) -> Manifest:
         raise _damaged(folder, f"{MANIFEST} is not valid JSON") from error
     if not isinstance(manifest, dict) or "format" not in manifest:
         raise _damaged(folder, f"{MANIFEST} names no format")
-    if manifest["format"] not in (FORMAT, WEIGHTED_FORMAT):
+    if manifest["format"] not in (FORMAT, WEIGHTED_FORMAT, TRAFFIC_FORMAT):
         raise InputError(
             f"The profile {folder} has format {manifest['format']!r}, and this layerwatch reads "
-            f"formats up to {WEIGHTED_FORMAT}. Upgrade layerwatch."
+            f"formats up to {TRAFFIC_FORMAT}. Upgrade layerwatch."
         )
     if manifest.pop("checksum", None) != _checksum(manifest):
         raise _damaged(folder, f"{MANIFEST} does not match its checksum")

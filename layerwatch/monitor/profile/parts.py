@@ -8,17 +8,19 @@ from layerwatch.detectors.neighbours import Neighbours
 from layerwatch.detectors.registry import new_detector
 from layerwatch.monitor.encoder.encoder import Encoder
 from layerwatch.monitor.encoder.model import bf16_digest
-from layerwatch.monitor.profile.calibration import Calibration
+from layerwatch.monitor.profile.calibration import Calibration, ScoredRows
 from layerwatch.monitor.profile.fitted import Fit, Reviewed, digest_set, digest_table
-from layerwatch.monitor.profile.folder import FORMAT, WEIGHTED_FORMAT, Manifest
+from layerwatch.monitor.profile.folder import FORMAT, TRAFFIC_FORMAT, WEIGHTED_FORMAT, Manifest
 
 SCALES = "scales.safetensors"  # of an int8 encoder
 _CALIBRATION_ARRAYS = ("scores", "confidences", "predictions", "repeats")
+_BASELINE_ROWS = ("traffic", "earlier")
 
 
 def to_manifest(profile_id: str, encoder: Encoder, fit: Fit, calibration: Calibration) -> Manifest:
+    plain = WEIGHTED_FORMAT if fit.weighted else FORMAT
     manifest: Manifest = {
-        "format": WEIGHTED_FORMAT if fit.weighted else FORMAT,
+        "format": TRAFFIC_FORMAT if calibration.traffic or calibration.earlier else plain,
         "id": profile_id,
         "model": {
             "source": encoder.source,
@@ -56,6 +58,10 @@ def to_parts(encoder: Encoder, fit: Fit, calibration: Calibration) -> dict[str, 
         "calibration.safetensors": {name: getattr(calibration, name) for name in _CALIBRATION_ARRAYS},
         "baseline.json": {"segments": calibration.segments, "accuracy_curve": curve and asdict(curve)},
     }
+    for kind in _BASELINE_ROWS:
+        if rows := getattr(calibration, kind):
+            parts[f"{kind}.safetensors"] = {name: getattr(rows, name) for name in _CALIBRATION_ARRAYS}
+            parts[f"{kind}.json"] = {"segments": rows.segments}
     if fit.feedback:
         parts["reviewed.safetensors"] = {kind: digest_table(its) for kind, its in vars(fit.reviewed).items()}
     if encoder.scales:
@@ -80,10 +86,17 @@ def to_fit(manifest: Manifest, parts: dict[str, Any]) -> Fit:
 
 def to_calibration(manifest: Manifest, parts: dict[str, Any]) -> Calibration:
     """A profile of format 1 may lack the calibration's digests and `baseline.json`."""
-    arrays = {name: tensor.numpy() for name, tensor in parts["calibration.safetensors"].items()}
+    arrays = _arrays(parts["calibration.safetensors"])
     if (digests := parts["reference.safetensors"].get("calibration")) is not None:
         arrays["digests"] = digests.numpy()
     baseline = parts.get("baseline.json", {})
     if curve := baseline.get("accuracy_curve"):
         baseline["accuracy_curve"] = AccuracyCurve(**curve)
+    for kind in _BASELINE_ROWS:
+        if tensors := parts.get(f"{kind}.safetensors"):
+            baseline[kind] = ScoredRows(**_arrays(tensors), **parts[f"{kind}.json"])
     return Calibration(**manifest["calibration"], **arrays, **baseline)
+
+
+def _arrays(tensors: dict[str, Any]) -> dict[str, Any]:
+    return {name: tensor.numpy() for name, tensor in tensors.items()}

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from layerwatch.detectors.base import Detector, Features
-from layerwatch.detectors.conformal import Conformal
 from layerwatch.detectors.neighbours import NEIGHBOURS
 from layerwatch.monitor.encoder.encoder import Encoder
 from layerwatch.monitor.encoder.model import Model
@@ -47,7 +46,7 @@ class Profile:
         self.encoder = encoder
         self.fit = fit
         self.calibration = calibration
-        self.conformal = Conformal(calibration.scores, calibration.false_flag_rate, calibration.tolerance)
+        self.conformal = calibration.conformal
         # A GPU finds every row's neighbours, so that it need not wait to hear which rows are flagged.
         self.explains_all = encoder.device.type != "cpu"
 
@@ -82,7 +81,7 @@ class Profile:
 
     @cached_property
     def id(self) -> str:
-        """Names this profile in records and metrics. Refitting or recalibrating changes it."""
+        """Names this profile in records and metrics. Any new fit, threshold or baseline changes it."""
         calibration, curve = self.calibration, self.calibration.accuracy_curve
         weights = self.encoder.fingerprint["weights"]
         key: list[object] = [weights, self.fit.detector_name, calibration.false_flag_rate]
@@ -90,6 +89,9 @@ class Profile:
             # Stored ids depend on this spelling.
             spelled = f"AccuracyCurve(slope={curve.slope}, intercept={curve.intercept})" if curve else "None"
             key += [list(calibration.segments), spelled]
+        for kind, rows in (("traffic", calibration.traffic), ("earlier", calibration.earlier)):
+            if rows:
+                key += [kind, hashlib.sha256(rows.scores.tobytes()).hexdigest(), list(rows.segments)]
         return hashlib.sha256(json.dumps(key).encode() + calibration.scores.tobytes()).hexdigest()[:12]
 
     def judge(self, features: Features) -> list[Verdict]:

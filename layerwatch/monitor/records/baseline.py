@@ -1,17 +1,20 @@
-"""The summary of a calibration that scorers send to the watcher, which has no profile."""
+"""The summary of usual traffic that scorers send to the watcher, which has no profile."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
 from layerwatch.detectors.accuracy import AccuracyCurve
 from layerwatch.detectors.drift.adwin import Scale
 from layerwatch.detectors.drift.tail import Tail
-from layerwatch.monitor.profile.calibration import Calibration
+from layerwatch.detectors.out_of_scope import share_of
+from layerwatch.monitor.profile.calibration import Calibration, ScoredRows
+from layerwatch.monitor.records.fields import Share
 
 MAX_CLASSES = 300  # the rarer ones are tested as one
 MIN_SEGMENT_ROWS = 200
@@ -28,9 +31,11 @@ class Norm:
     scale: Scale
 
     @classmethod
-    def of(cls, calibration: Calibration, rows: NDArray[np.bool_], has_classes: bool) -> Self:
-        scores, rounding = calibration.scores[rows].astype(np.float64), calibration.tolerance + _ROUNDING
-        doubts = Tail.of(-calibration.confidences[rows], _ROUNDING) if has_classes else None
+    def of(
+        cls, usual: ScoredRows, rows: NDArray[np.bool_], calibration: Calibration, has_classes: bool
+    ) -> Self:
+        scores, rounding = usual.scores[rows].astype(np.float64), calibration.tolerance + _ROUNDING
+        doubts = Tail.of(-usual.confidences[rows], _ROUNDING) if has_classes else None
         return cls(Tail.of(scores, rounding), doubts, Scale.of(scores, rounding))
 
     def key(self) -> str:
@@ -43,6 +48,15 @@ class Norm:
 
 
 @dataclass(frozen=True)
+class OutOfScope:
+    """The shares that the accuracy estimate allows for, even in a window too small to show them."""
+
+    calibration: Share  # of the calibration; p-values cannot show this part
+    traffic: Share  # of usual traffic, beyond that
+    rows: Annotated[int, Meta(ge=1)]  # of the calibration
+
+
+@dataclass(frozen=True)
 class Baseline:
     """What the drift tests compare traffic with. A repeated text counts once, as it does in those tests."""
 
@@ -51,7 +65,8 @@ class Baseline:
     everything: Norm
     segments: dict[str, Norm]
     classes: dict[str, int]  # rows predicted as each; empty unless the model picks among classes
-    flag_rate: float | None = None  # the share of usual traffic that is flagged; None if it is all in scope
+    flag_rate: Share | None = None  # the share of usual traffic that is flagged; None if it is all in scope
+    out_of_scope: OutOfScope | None = None  # None if nothing is known to be
 
     @property
     def usual_flag_rate(self) -> float:
@@ -64,26 +79,28 @@ class Baseline:
 
     @classmethod
     def of(cls, calibration: Calibration, labels: Sequence[str]) -> Self:
-        distinct, has_classes = ~calibration.repeats, len(labels) > 1
+        usual, has_classes = calibration.usual, len(labels) > 1
         classes = Counter(dict.fromkeys(labels if has_classes else (), 0))
         if has_classes:
-            classes.update(labels[i] for i in calibration.predictions[distinct].tolist())
-        names = np.array(calibration.segments or [None] * len(distinct), dtype=object)
-        sizes = Counter(filter(None, names[distinct]))
+            classes.update(labels[i] for i in usual.predictions[~usual.repeats].tolist())
+        rate, rows = calibration.false_flag_rate, len(calibration.scores)
+        flag_rate, share = None, 0.0
+        if calibration.traffic:  # these two count repeats, as windows do
+            p_values = calibration.conformal.p_values(usual.scores)
+            flag_rate, share = float((p_values <= rate).mean()), share_of(p_values, rate, rows)
+        is_known = calibration.traffic or calibration.out_of_scope
         return cls(
-            calibration.false_flag_rate,
+            rate,
             calibration.accuracy_curve,
-            Norm.of(calibration, distinct, has_classes),
-            {
-                name: Norm.of(calibration, distinct & (names == name), has_classes)
-                for name, size in sizes.most_common(_MAX_SEGMENTS)
-                if size >= MIN_SEGMENT_ROWS
-            },
+            Norm.of(usual, ~usual.repeats, calibration, has_classes),
+            _segment_norms(calibration, has_classes),
             dict(classes.most_common(MAX_CLASSES)),
+            flag_rate,
+            OutOfScope(calibration.out_of_scope, share, rows) if is_known else None,
         )
 
     def key(self) -> str:
-        """All its values as text. Checkpoints hold a digest of this, so the wording must never change."""
+        """All but `out_of_scope`, as text. Checkpoints hold its digest, so the wording must not change."""
         curve = self.accuracy_curve
         accuracy = curve and f"AccuracyCurve(slope={curve.slope}, intercept={curve.intercept})"
         segments = ", ".join(f"{name!r}: {norm.key()}" for name, norm in self.segments.items())
@@ -92,3 +109,14 @@ class Baseline:
             f"Baseline(false_flag_rate={self.false_flag_rate}, accuracy_curve={accuracy}, "
             f"everything={self.everything.key()}, segments={{{segments}}}, classes={self.classes}{flag_rate})"
         )
+
+
+def _segment_norms(calibration: Calibration, has_classes: bool) -> dict[str, Norm]:
+    if (rows := calibration.segmented) is None:
+        return {}
+    names, distinct = np.array(rows.segments, dtype=object), ~rows.repeats
+    return {
+        name: Norm.of(rows, distinct & (names == name), calibration, has_classes)
+        for name, size in Counter(filter(None, names[distinct])).most_common(_MAX_SEGMENTS)
+        if size >= MIN_SEGMENT_ROWS
+    }

@@ -5,47 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
-import numpy as np
-
 from layerwatch.detectors.wilson import wilson_interval
 from layerwatch.monitor.records.baseline import Baseline
 from layerwatch.monitor.records.scores import ScoredMessage
-from layerwatch.monitor.records.window import AccuracyEstimate, FlagRate, WindowRecord
+from layerwatch.monitor.records.window import FlagRate, WindowRecord
+from layerwatch.monitor.watcher.accuracy import Accuracy
 from layerwatch.monitor.watcher.ranges import Ranges
 from layerwatch.times import iso
 
 # Bounds memory and the checkpoint. A window takes four cells, and one for each layer, class and segment.
 MAX_CELLS = 40_000
-_RELIABLE_OOD_SHARE = 0.05  # OOD messages may all be wrong, and confidence does not show it
-
-
-@dataclass
-class Accuracy:
-    """Sums over the messages that have a confidence, in millionths, so that order cannot matter."""
-
-    count: int = 0
-    right: int = 0  # expected
-    false_flags: int = 0  # expected
-    calibrated: bool = True
-
-    def add(self, entries: Sequence[ScoredMessage], baseline: Baseline) -> None:
-        chances = np.array([entry["confidence"] for entry in entries if entry["confidence"] is not None])
-        if baseline.accuracy_curve is not None:
-            chances = baseline.accuracy_curve(chances)
-        self.count += len(chances)
-        self.right += int((chances * 1e6).round().sum())
-        self.false_flags += len(chances) * round(baseline.false_flag_rate * 1e6)
-        self.calibrated &= baseline.accuracy_curve is not None
-
-    def estimate(self, ood_rate: float) -> AccuracyEstimate | None:
-        if not self.count:
-            return None
-        usual = self.false_flags / self.count / 1e6
-        return {
-            "estimate": round(self.right / self.count / 1e6, 4),
-            "calibrated": self.calibrated,
-            "reliable": self.calibrated and (ood_rate - usual) / (1 - usual) <= _RELIABLE_OOD_SHARE,
-        }
 
 
 @dataclass

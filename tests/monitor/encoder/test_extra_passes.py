@@ -89,7 +89,9 @@ def test_a_common_text_counts_in_the_threshold_whichever_side_learns_from_it(mod
 
 
 def test_without_calibration_text_it_learns_from_held_out_labels(model):
-    profile = layerwatch.fit(model, REFERENCE, labels=[0, 1] * 250, detector="temperature")
+    profile = layerwatch.fit(
+        model, REFERENCE, labels=[0, 1] * 250, detector="temperature", reference_unseen=True
+    )
     assert (profile.fit.counts["tuning"], len(profile.calibration.scores)) == (50, 50)
 
 
@@ -140,6 +142,6 @@ def test_a_model_that_cannot_serve_the_detector_is_refused(model, tmp_path):
         fit(model, "ensemble-vote", make_model(tmp_path / "c", labels=("cat", "dog")))
     many = make_model(tmp_path / "d", problem_type="multi_label_classification")
     with pytest.raises(InputError, match="picks no single class"):
-        layerwatch.fit(many, REFERENCE, labels=[0, 1] * 250, detector="temperature")
+        layerwatch.fit(many, REFERENCE, labels=[0, 1] * 250, detector="temperature", reference_unseen=True)
     with pytest.raises(InputError, match="twice"):
         fit(model, "ensemble-vote", model)

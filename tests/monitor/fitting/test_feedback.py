@@ -114,7 +114,11 @@ def test_a_confirmed_flag_is_flagged_no_more(refit, profile):
 @pytest.mark.parametrize("calibration", [None, CALIBRATION])
 def test_no_reviewed_text_calibrates_now_or_later(refit, tmp_path, calibration):
     normal, ood = REFERENCE[:60] + CALIBRATION[:20], REFERENCE[60:90] + CALIBRATION[20:40]
-    new = refit(Feedback([text.upper() for text in normal], ood + normal[:2]), calibration=calibration)
+    new = refit(
+        Feedback([text.upper() for text in normal], ood + normal[:2]),
+        calibration=calibration,
+        reference_unseen=True,
+    )
     new.save(tmp_path)
     later = layerwatch.calibrate(Profile.load(tmp_path, device="cpu"), normal + ood + NORMAL)
     for each in (new, later):

@@ -42,7 +42,7 @@ def test_a_text_scores_the_same_alone_or_among_63_others(profile):
 
 def test_rounding_cannot_flag_a_text_that_is_common_in_calibration(profile):
     for text in STRANGE[::8]:
-        common = layerwatch.calibrate(profile, [*CALIBRATION, *[text] * 40])
+        common = layerwatch.calibrate(profile, [*CALIBRATION, *[text] * 40], trust_calibration=True)
         for mates in range(12):
             assert layerwatch.score(common, [text, *OTHERS[: mates * 5]])[0].p_value >= 41 / 391
 
@@ -106,9 +106,10 @@ def test_a_class_of_one_gives_no_nan_in_detectors_that_go_by_class(model, detect
     )
 
 
-def test_without_calibration_text_it_holds_rows_out_and_warns(model, caplog):
-    profile = layerwatch.fit(model, REFERENCE)
-    assert "understate false flags" in caplog.text
+def test_rows_are_held_out_only_of_a_reference_that_was_not_trained_on(model):
+    with pytest.raises(InputError, match=r"Give --calibration.*reference_unseen=True"):
+        layerwatch.fit(model, REFERENCE, traffic=NORMAL)
+    profile = layerwatch.fit(model, REFERENCE, reference_unseen=True)
     assert (profile.fit.counts["fitted"], len(profile.calibration.scores)) == (340, 100)
 
 
@@ -119,7 +120,8 @@ def test_the_order_of_the_reference_does_not_matter(model, profile):
 
 def test_a_large_reference_is_sampled(model):
     rows = (f"{FILMS[i % 500]} {i}" for i in range(200_000))
-    counts = layerwatch.fit(model, rows, calibration=CALIBRATION, max_reference=300).fit.counts
+    unseen = [f"{text} {200_000 + i}" for i, text in enumerate(CALIBRATION)]
+    counts = layerwatch.fit(model, rows, calibration=unseen, max_reference=300).fit.counts
     assert (counts["fitted"] + counts["standardising"], counts["unsampled"]) == (300, 199_700)
 
 
@@ -160,7 +162,7 @@ def test_scoring_reads_only_a_little_ahead(profile):
 
 
 def test_calibrating_moves_the_threshold_but_no_score(profile):
-    moved = layerwatch.calibrate(profile, OTHERS[:199], false_flag_rate=0.1)
+    moved = layerwatch.calibrate(profile, OTHERS[:199], false_flag_rate=0.1, trust_calibration=True)
     before, after = (layerwatch.score(p, OTHERS[:199]) for p in (profile, moved))
     assert [v.score for v in before] == [v.score for v in after]
     assert sum(v.flagged for v in after) == 19
@@ -188,7 +190,7 @@ def test_calibrating_moves_the_threshold_but_no_score(profile):
 )
 def test_bad_input_is_explained(model, reference, options, message):
     with pytest.raises(InputError, match=message):
-        layerwatch.fit(model, reference, **options)
+        layerwatch.fit(model, reference, reference_unseen=True, **options)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import layerwatch
 from layerwatch import InputError, Profile
 from layerwatch.detectors import DEFAULT_DETECTOR
 from layerwatch.monitor.profile import folder as storage
-from tests.support.models import EACH_KIND, OTHERS, make_model, make_pinned_model, make_tokenizer
+from layerwatch.monitor.records.baseline import Baseline
+from tests.support.models import EACH_KIND, NORMAL, OTHERS, make_model, make_pinned_model, make_tokenizer
 from tests.support.paths import FIXTURES
 
 
@@ -47,6 +48,19 @@ def test_a_format_2_profile_scores_as_it_did_and_is_saved_as_it_was(tmp_path):
     profile.save(tmp_path / "again")
     before, after = storage.read_manifest(stored), storage.read_manifest(tmp_path / "again")
     assert (after["format"], after["id"], after["files"]) == (2, before["id"], before["files"])
+
+
+def test_a_format_3_profile_has_the_baseline_that_it_had_and_is_saved_as_it_was(tmp_path):
+    """It has usual traffic, and the segments of an earlier baseline."""
+    stored = FIXTURES / "profile-3" / "profile"
+    profile = Profile.load(stored, model=make_pinned_model(tmp_path / "model"))
+    expected = json.loads((FIXTURES / "profile-3" / "baseline.json").read_text())
+    baseline = Baseline.of(profile.calibration, profile.encoder.labels)
+    assert (baseline.flag_rate, baseline.everything.scores.rows) == (expected["flag_rate"], expected["rows"])
+    assert list(baseline.segments) == expected["segments"]
+    profile.save(tmp_path / "again")
+    before, after = storage.read_manifest(stored), storage.read_manifest(tmp_path / "again")
+    assert (after["format"], after["id"], after["files"]) == (3, before["id"], before["files"])
 
 
 def assert_scores(profile, expected):
@@ -103,14 +117,14 @@ def test_damage_to_any_file_is_refused_by_name(folder):
 
 
 def test_a_newer_format_is_refused(folder):
-    (folder / "profile.json").write_text('{"format": 3}')
-    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
+    (folder / "profile.json").write_text('{"format": 4}')
+    with pytest.raises(InputError, match=r"format 4.*Upgrade"):
         Profile.load(folder)
 
 
 @pytest.mark.parametrize("writes", range(6))
 def test_a_save_cut_short_leaves_the_old_profile(profile, folder, monkeypatch, writes):
-    new, files = layerwatch.calibrate(profile, OTHERS), len(list(folder.iterdir()))
+    new, files = layerwatch.calibrate(profile, NORMAL[:50]), len(list(folder.iterdir()))
     remaining = iter(range(writes))
     with monkeypatch.context() as patch:
         patch.setattr(storage.os, "fsync", lambda _: next(remaining))

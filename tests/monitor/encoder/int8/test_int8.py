@@ -95,7 +95,16 @@ def test_a_stored_int8_profile_scores_as_it_did(tmp_path):
 def test_fit_reports_the_agreement_and_is_otherwise_quiet(model, tmp_path):
     (tmp_path / "data.txt").write_text("\n".join(REFERENCE), encoding="utf-8")
     options = ["--model", model, "--data", tmp_path / "data.txt", "--out", tmp_path / "out"]
-    command = [sys.executable, "-m", "layerwatch", "fit", *options, "--precision", "int8"]
+    command = [
+        sys.executable,
+        "-m",
+        "layerwatch",
+        "fit",
+        *options,
+        "--reference-unseen",
+        "--precision",
+        "int8",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "predicts the same label as fp32 for" in done.stdout
     announcement, _, rest = done.stderr.partition("\n")
@@ -107,12 +116,12 @@ def test_what_cannot_be_int8_is_refused_with_the_reason(model, tmp_path, monkeyp
     with pytest.raises(InputError, match=r"cannot be converted to int8: it has no linear layers.*Use fp32"):
         Encoder(make_model(tmp_path, "gpt2"), precision="int8", int8_from=REFERENCE)
     with pytest.raises(InputError, match="needs dropout"):
-        layerwatch.fit(model, REFERENCE, detector="dropout-mean", precision="int8")
+        layerwatch.fit(model, REFERENCE, detector="dropout-mean", precision="int8", reference_unseen=True)
     with pytest.raises(InputError, match="normal texts"):
         Encoder(model, precision="int8")
     monkeypatch.setattr(runtime, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install 'layerwatch\[int8\]'"):
-        layerwatch.fit(model, REFERENCE, precision="int8")
+        layerwatch.fit(model, REFERENCE, precision="int8", reference_unseen=True)
 
 
 def test_a_graph_that_computes_something_else_is_refused(model, int8):
