@@ -67,10 +67,16 @@ class Baseline:
     classes: dict[str, int]  # rows predicted as each; empty unless the model picks among classes
     flag_rate: Share | None = None  # the share of usual traffic that is flagged; None if it is all in scope
     out_of_scope: OutOfScope | None = None  # None if nothing is known to be
+    repeat_factor: Annotated[float, Meta(ge=0)] = 1.0  # by which counting repeats multiplies `flag_rate`
 
     @property
     def usual_flag_rate(self) -> float:
         return self.false_flag_rate if self.flag_rate is None else self.flag_rate
+
+    @property
+    def window_flag_rate(self) -> float:
+        """The usual share of flags in a window, which counts every repeat."""
+        return min(1.0, self.usual_flag_rate * self.repeat_factor)
 
     def __post_init__(self) -> None:
         counts = [*self.classes.values(), self.everything.scores.rows - sum(self.classes.values())]
@@ -84,10 +90,12 @@ class Baseline:
         if has_classes:
             classes.update(labels[i] for i in usual.predictions[~usual.repeats].tolist())
         rate, rows = calibration.false_flag_rate, len(calibration.scores)
-        flag_rate, share = None, 0.0
-        if calibration.traffic:  # these two count repeats, as windows do
+        flag_rate, share, repeat_factor = None, 0.0, 1.0
+        if calibration.traffic:
             p_values = calibration.conformal.p_values(usual.scores)
-            flag_rate, share = float((p_values <= rate).mean()), share_of(p_values, rate, rows)
+            flags, share = p_values <= rate, share_of(p_values, rate, rows)
+            if flag_rate := float(flags[~usual.repeats].mean()):
+                repeat_factor = float(flags.mean()) / flag_rate
         is_known = calibration.traffic or calibration.out_of_scope
         return cls(
             rate,
@@ -97,10 +105,11 @@ class Baseline:
             dict(classes.most_common(MAX_CLASSES)),
             flag_rate,
             OutOfScope(calibration.out_of_scope, share, rows) if is_known else None,
+            repeat_factor,
         )
 
     def key(self) -> str:
-        """All but `out_of_scope`, as text. Checkpoints hold its digest, so the wording must not change."""
+        """What the drift tests use. Checkpoints hold a digest of this, so the wording must never change."""
         curve = self.accuracy_curve
         accuracy = curve and f"AccuracyCurve(slope={curve.slope}, intercept={curve.intercept})"
         segments = ", ".join(f"{name!r}: {norm.key()}" for name, norm in self.segments.items())

@@ -72,5 +72,5 @@ def _usual(baseline: Baseline) -> OutOfScope:
     """A baseline that was accepted from live traffic shows its share only by its flag rate."""
     rows, rate = baseline.everything.scores.rows, baseline.false_flag_rate
     known = baseline.out_of_scope or OutOfScope(0.0, 0.0, rows)
-    shown = evident_share(Excess.of(round(baseline.usual_flag_rate * rows), rows, rate, known.rows))
+    shown = evident_share(Excess.of(round(baseline.window_flag_rate * rows), rows, rate, known.rows))
     return OutOfScope(known.calibration, max(known.traffic, shown), known.rows)

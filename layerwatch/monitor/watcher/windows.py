@@ -48,7 +48,7 @@ class Window:
         _count(self.by_segment, [entry.get("segment") for entry in entries], flags)
         if baseline is not None:
             self.false_flag_rate = baseline.false_flag_rate
-            self.usual_flag_rate = baseline.usual_flag_rate
+            self.usual_flag_rate = baseline.window_flag_rate
             self.calibration_rows = baseline.everything.scores.rows
             if baseline.classes:
                 self.accuracy.add(entries, baseline)

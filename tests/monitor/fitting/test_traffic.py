@@ -39,6 +39,13 @@ def test_traffic_sets_the_baseline_and_changes_no_verdict(profile, with_traffic)
     assert len({profile.id, with_traffic.id, layerwatch.calibrate(profile, traffic=NORMAL).id}) == 3
 
 
+def test_the_drift_tests_count_a_repeated_text_once_and_windows_count_each(profile, with_traffic):
+    repeated = DIRTY + STRANGE * 2
+    baseline = baseline_of(layerwatch.calibrate(profile, traffic=repeated))
+    assert baseline.flag_rate == baseline_of(with_traffic).flag_rate
+    assert baseline.window_flag_rate == pytest.approx(flagged_share(profile, repeated))
+
+
 def test_fit_takes_traffic_as_calibrate_does(model, with_traffic):
     fitted = layerwatch.fit(
         model, REFERENCE, calibration=CALIBRATION, traffic=DIRTY + REFERENCE, device="cpu"
