@@ -49,7 +49,9 @@ def main() -> None:
     prepared = Prepared(next(task for task in TASKS if task.name == options.task))
     rows = prepared.rows
     reference = many(rows["reference"], options.reference_rows)
-    profile = layerwatch.fit(prepared.classifier(), reference, calibration=rows["calibration"])
+    profile = layerwatch.fit(
+        prepared.classifier(), reference, calibration=rows["calibration"], trust_calibration=True
+    )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(f"Fitted on {profile.fit.counts} in a peak of {peak:.2f} GB")
     print("Normal traffic:", cost(profile, [row.text for row in rows["known"][:768]]))

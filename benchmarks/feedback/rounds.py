@@ -2,24 +2,20 @@
 
 import copy
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import islice
-from unittest import mock
 
 import numpy as np
-import torch
 
 import layerwatch
 from benchmarks.common import rows
 from benchmarks.quality.cache import Prepared
-from benchmarks.quality.tasks import MAX_TOKENS, TASKS
+from benchmarks.quality.tasks import TASKS
+from benchmarks.remembering import Remembering
 from layerwatch.connectors.files import Row
-from layerwatch.detectors.base import Features
 from layerwatch.evaluation.separation import Separation
-from layerwatch.monitor.encoder.encoder import Encoder
 from layerwatch.monitor.profile.profile import Profile
-from layerwatch.text import Text, digest
+from layerwatch.text import digest
 
 # How many OOD rows join the traffic: enough for 200 flags where the set has them, or else half of all.
 DEVELOPMENT = {"hint3-curekart": None, "banking77": 400}
@@ -34,20 +30,6 @@ _FAR = ("far/sst2", "far/trec", "far/emotion")
 class Round:
     sizes: dict[str, int]
     results: dict[str, dict[str, float]]  # by profile and measure
-
-
-class Remembering(Encoder):
-    """Looks up cached features, so that the real `fit` can run many times."""
-
-    def __init__(self, prepared: Prepared, parts: list[str]) -> None:
-        super().__init__(prepared.classifier(), device="cpu", precision="fp32", max_tokens=MAX_TOKENS)
-        self._features = Features.join(map(prepared.features, parts))
-        self._places = {row.text: i for i, row in enumerate(r for part in parts for r in prepared.rows[part])}
-
-    def stream(self, texts: Iterable[Text]) -> Iterator[Features]:
-        remaining = iter(texts)
-        while places := [self._places[text] for text in islice(remaining, self.chunk)]:
-            yield self._features[torch.tensor(places)]
 
 
 class Rounds:
@@ -105,10 +87,7 @@ class Rounds:
         return Round(sizes, {name: self._measure(each, known, strange) for name, each in profiles.items()})
 
     def _fit(self, calibration: list[Row], feedback: layerwatch.Feedback | None = None) -> Profile:
-        with mock.patch("layerwatch.monitor.fitting.fit.Encoder", return_value=self._encoder):
-            return layerwatch.fit(
-                self._encoder.source, self._reference, calibration=calibration, feedback=feedback
-            )
+        return self._encoder.fit(self._reference, calibration=calibration, feedback=feedback)
 
     def _measure(self, profile: Profile, known: list[Row], strange: list[Row]) -> dict[str, float]:
         normal, near, far = (layerwatch.score(profile, some) for some in (known, strange, self._far))

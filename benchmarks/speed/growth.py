@@ -17,7 +17,7 @@ def growth(usual: int, precision: str, folder: Path) -> Iterator[tuple]:
     commands = {
         "fit": [
             *("--model", prepared.classifier(), "--data", data, "--calibration", calibration),
-            *("--precision", precision, "--out", profile),
+            *("--precision", precision, "--out", profile, "--trust-calibration"),
         ],
         "score": ["--profile", profile, data],
     }

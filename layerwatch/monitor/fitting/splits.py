@@ -108,8 +108,8 @@ def sample_calibration(
 
 
 def sample_traffic(rows: Iterable[Row], learned: Set[bytes], reviewed: Reviewed) -> UnseenRows:
-    """Texts that reviewers found out of scope stay, since usual traffic has them."""
-    usual = sample_unseen(rows, learned - reviewed.ood, MAX_CALIBRATION)
+    """Reviewed texts stay, since the share of each kind is what a baseline measures."""
+    usual = sample_unseen(rows, learned - reviewed.ood - reviewed.normal, MAX_CALIBRATION)
     if (distinct := len(set(map(digest, usual.texts)))) < MIN_TRAFFIC:
         aside = f", apart from {usual.in_reference} that are in the reference" if usual.in_reference else ""
         raise InputError(

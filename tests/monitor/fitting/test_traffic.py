@@ -77,10 +77,10 @@ def test_segments_keep_their_baselines_until_rows_name_segments_again(profile, t
     assert list(baseline_of(renamed).segments) == ["b"]
 
 
-def test_traffic_keeps_the_texts_that_reviewers_found_out_of_scope():
+def test_traffic_keeps_the_texts_that_were_reviewed():
     reviewed = Reviewed(frozenset(map(digest, NORMAL[:5])), frozenset(map(digest, STRANGE)))
     usual = splits.sample_traffic(map(Row, DIRTY), reviewed.normal | reviewed.ood, reviewed)
-    assert usual.texts == DIRTY[5:]
+    assert usual.texts == DIRTY
 
 
 def test_unlabelled_rows_that_are_out_of_scope_are_counted_against_the_accuracy_curve(profile):
