@@ -3,6 +3,7 @@
 import hashlib
 import os
 import sys
+from collections import namedtuple
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,8 @@ from layerwatch.detectors.base import Features
 from layerwatch.monitor.encoder.encoder import Encoder
 
 HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "layerwatch" / "quality"
+# Folders are named after this spelling of a row, so a new field of Row must not change it.
+_KeyedRow = namedtuple("Row", "text label time segment", defaults=(None, None))
 
 
 class Prepared:
@@ -26,7 +29,8 @@ class Prepared:
     def __init__(self, task: Task, home: Path = HOME) -> None:
         self.task = task
         self.rows = task.rows()
-        key = hashlib.sha256(repr((task.base, task.epochs, MAX_TOKENS, self.rows)).encode()).hexdigest()
+        keyed = {part: [_KeyedRow(row.text, row.label) for row in some] for part, some in self.rows.items()}
+        key = hashlib.sha256(repr((task.base, task.epochs, MAX_TOKENS, keyed)).encode()).hexdigest()
         self.folder = home / f"{task.name}-{key[:8]}"
 
     def classifier(self, seed: int = 0) -> str:
