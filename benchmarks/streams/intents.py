@@ -9,7 +9,7 @@ from benchmarks.drift.trial import Trial
 from benchmarks.streams.replays import SETTINGS
 from layerwatch.monitor.watcher.surges.tracker import SurgeEvent, Surges, SurgeState
 
-_PAST = 2000  # usual messages before the new intent
+_PAST = 3000  # usual messages before the new intent
 _TRIALS = 10
 _BURST = 25
 

@@ -15,6 +15,7 @@ from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.service import Service
 from layerwatch.times import iso, parse_time, parse_time_or_age
 from tests.support.models import CALIBRATION, NORMAL, STRANGE
+from tests.support.topics import Writers
 
 TEXTS = NORMAL[:100] + STRANGE + NORMAL[100:] + CALIBRATION
 START = 1_700_000_040  # a whole minute
@@ -52,6 +53,19 @@ def test_an_incident_that_is_still_open_is_told_in_full_at_the_end(replay, tmp_p
     records = replay(write(tmp_path / "past.jsonl", [{"text": text} for text in STRANGE]))
     assert [record["type"] for record in records] == ["incident", "window", "incident_update"]
     assert records[0]["tested"] < 40 - BLOCK < records[2]["tested"] <= 40
+
+
+@pytest.mark.parametrize(("options", "surges"), [((), 0), (("--author-column", "user"), 1)])
+def test_a_surge_is_printed_and_counted_unless_one_author_wrote_it(
+    cli, profile_folder, tmp_path, options, surges
+):
+    writers = Writers()
+    texts = writers(600) + writers(30, 1.0)
+    rows = [{"text": text, "author": min(n, 600), "user": n} for n, text in enumerate(texts)]
+    file = write(tmp_path / "past.jsonl", rows)
+    _, output, errors = cli("replay", "--profile", profile_folder, file, *options)
+    assert [json.loads(line)["type"] for line in output.splitlines()].count("surge") == surges
+    assert f"Surges: {surges} opened, 0 ended." in errors
 
 
 def test_it_gives_what_the_monitor_gives(replay, topics, profile, tmp_path):

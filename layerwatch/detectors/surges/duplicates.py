@@ -2,7 +2,7 @@
 
 from collections import Counter
 from operator import eq
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -10,28 +10,27 @@ from layerwatch.detectors.surges.counts import Cells
 from layerwatch.detectors.surges.terms import Terms
 
 _CANDIDATES = 3
-_OF_NEW = 2 / 3  # of a near-duplicate's words are in its original
-_OF_ORIGINAL = 1 / 2  # and they are this much of it, so that a short text is no copy of every long one
+_OF_NEW = 2 / 3  # of a text's words are in one that it resembles
 _MIN_FIXED = 4  # words of a template
+_COPIED = 8  # shared words, which people seldom choose alike by chance
+
+Novelty = Literal["original", "variant", "copy"]
 
 
-class Wording(NamedTuple):
-    """A text's distinct words, in order and as a set."""
-
-    order: list[str]
+class _Text(NamedTuple):
+    terms: Terms
     words: frozenset[str]
+    is_variant: bool = False
 
-    @classmethod
-    def of(cls, terms: Terms) -> "Wording":
-        return cls(terms.words, frozenset(terms.words))
-
-    def copies(self, original: "Wording") -> bool:
-        """By its words, or as a template does: as long, with half of the words in the same places."""
-        shared, length = len(self.words & original.words), len(self.order)
-        if shared >= _OF_NEW * length and shared >= _OF_ORIGINAL * len(original.order):
+    def resembles(self, other: "_Text") -> bool:
+        """It has mostly the other's words and pairs, or is as long with half of the words in place."""
+        shared, (words, pairs) = len(self.words & other.words), self.terms
+        if 2 * shared < max(len(words), len(other.words)):
+            return False
+        if shared >= _OF_NEW * len(words) and 2 * len(set(pairs) & set(other.terms.pairs)) >= len(pairs):
             return True
-        fixed = sum(map(eq, self.order, original.order)) if length == len(original.order) else 0
-        return fixed >= max(_MIN_FIXED, length / 2)
+        fixed = sum(map(eq, words, other.terms.words)) if len(words) == len(other.words) else 0
+        return fixed >= max(_MIN_FIXED, len(words) / 2)
 
 
 class Originals:
@@ -40,19 +39,25 @@ class Originals:
     def __init__(self, cells: int, length: int) -> None:
         self._length = length
         self._last_place = np.full(cells, -1)
-        self._by_place: dict[int, Wording] = {}
+        self._by_place: dict[int, _Text] = {}
         self._all: set[frozenset[str]] = set()
 
-    def has_copy(self, text: Wording, cells: Cells) -> bool:
+    def novelty(self, terms: Terms, cells: Cells) -> Novelty:
+        """Two people often word a short question alike, so that is a variant. A third like it is a copy."""
+        text = _Text(terms, frozenset(terms.words))
         if text.words in self._all:
-            return True
+            return "copy"
         votes = Counter(filter(self._by_place.__contains__, self._last_place[cells].tolist()))
         nearest = sorted(votes, key=votes.__getitem__, reverse=True)[:_CANDIDATES]
-        return any(text.copies(self._by_place[place]) for place in nearest)
+        alike = list(filter(text.resembles, map(self._by_place.__getitem__, nearest)))
+        for other in alike:
+            if other.is_variant or len(text.words & other.words) >= min(_COPIED, len(other.words)):
+                return "copy"
+        return "variant" if alike else "original"
 
-    def add(self, place: int, text: Wording, cells: Cells) -> None:
+    def add(self, place: int, terms: Terms, cells: Cells, is_variant: bool) -> None:
         self._last_place[cells] = place
-        self._by_place[place] = text
+        self._by_place[place] = text = _Text(terms, frozenset(terms.words), is_variant)
         self._all.add(text.words)
 
     def expire(self, place: int) -> None:

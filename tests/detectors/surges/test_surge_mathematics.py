@@ -4,6 +4,7 @@ from scipy.stats import chi2_contingency
 
 from layerwatch.detectors.surges.bursts import Contrast, fading
 from layerwatch.detectors.surges.counts import WINDOWS, TermCounts, empty_past
+from layerwatch.detectors.surges.neighbours import Bank, Neighbours, newest_cluster
 from layerwatch.detectors.surges.terms import Terms
 
 
@@ -51,6 +52,25 @@ def test_the_past_is_halved_before_it_overflows():
         counts.age(place)
         counts.push(cells)
     assert 8_000 < counts.split("a").other_hits == counts.split("a").other_size < 9_000
+
+
+def test_neighbours_are_found_by_age_once_the_ring_has_wrapped():
+    chance, neighbours = np.random.default_rng(0), Neighbours(bank := Bank())
+    ages = list(range(1, 200, 20))
+    for age in range(1100, 0, -1):
+        neighbours.add([f"w{n}" for n in chance.integers(300, size=6)] + ["new", "topic"] * (age in ages))
+    nearest = neighbours.nearest()
+    assert sorted(nearest[:10]) == ages
+    assert Neighbours(bank).nearest() == nearest
+    assert newest_cluster(nearest, set(ages), 1024).ages == ages
+    assert neighbours.split("topic", 100)[:3] == (5, 100, 5)
+
+
+def test_texts_that_are_all_alike_make_no_cluster():
+    neighbours = Neighbours(Bank())
+    for number in range(300):
+        neighbours.add(["same", f"w{number}"])
+    assert newest_cluster(neighbours.nearest(), set(range(300)), 300).evidence == 0
 
 
 def test_counts_are_those_of_the_messages():

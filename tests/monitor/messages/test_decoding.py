@@ -187,6 +187,16 @@ def test_a_list_keeps_its_good_items_under_their_own_numbers():
     assert "items [1]" in reject.reason
 
 
+def test_an_author_is_written_only_as_a_short_hash():
+    authors = ["ann@example.org", "ann@example.org", 7, " ", None, {"id": 1}]
+    messages = [decode({"text": "hi", "by": {"id": author}}, author="by.id")[0][0] for author in authors]
+    (scores,) = WRITER.scores([messages[0].record], messages, [FLAG] * len(messages), 1, 0)
+    ann, again, other, *unknown = (entry.get("author") for entry in json.loads(scores.value)["messages"])
+    assert (len(ann), again, unknown) == (4, ann, [None] * 3)
+    assert other not in (ann, None)
+    assert b"ann@" not in scores.value + WRITER.review(messages[0], FLAG).value
+
+
 def test_a_huge_flagged_text_is_cut_to_fit():
     (message,), _ = decode("é".encode() * 1_000_000)
     review = json.loads(value := WRITER.review(message, FLAG).value)

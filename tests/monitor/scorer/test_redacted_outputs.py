@@ -65,6 +65,7 @@ def test_no_planted_value_reaches_any_topic(topics, model, tmp_path):
         server.add(schema)
         message = {
             "segment": "user",
+            "author": "user",
             "fields": ["more"],
             "headers": ["from"],
             "registry": {"url": server.url},
@@ -72,7 +73,10 @@ def test_no_planted_value_reaches_any_topic(topics, model, tmp_path):
         config = topics.config(tmp_path / "profile", message=message, redact=REDACT)
         (path := tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
         network, tokenizer = load_live(model)
-        with layerwatch.attach(network, tokenizer, config=path) as monitor, monitor.watch(texts[0], EMAIL):
+        with (
+            layerwatch.attach(network, tokenizer, config=path) as monitor,
+            monitor.watch(texts[0], EMAIL, EMAIL),
+        ):
             network(**tokenizer(texts[0], truncation=True, max_length=66, return_tensors="pt"))
         Service(Settings(**config), "all", profile).run(Event(), until_idle=0)
 
@@ -84,6 +88,7 @@ def test_no_planted_value_reaches_any_topic(topics, model, tmp_path):
         everything = json.dumps(written[name]) + repr([(r.key(), r.headers()) for r in records])
         assert (name, TRACES.findall(everything)) == (name, [])
         assert "[email]" in everything, name
+    assert all("author" in record["messages"][0] for record in written["scores"] if record.get("messages"))
     reviews = {review["id"].replace(topics.input, "in"): review for review in written["review"]}
     first, from_avro = reviews["in/0/0"], reviews[f"in/0/{len(texts)}"]
     (attached,) = (review for id, review in reviews.items() if id.startswith("attached-"))
@@ -107,6 +112,19 @@ def test_no_cut_leaves_half_a_value(value):
         (entry,) = json.loads(scores.value)["messages"]
         shown = review["segment"], review["neighbours"][0]["text"], entry["snippet"], entry["segment"]
         assert not re.search(r"[q\d+]", "".join(shown))
+
+
+@pytest.mark.parametrize("surges", [True, False])
+def test_an_unflagged_text_is_sent_redacted_and_only_for_surges(surges):
+    settings = Settings(**SETTINGS.model_dump(exclude_unset=True), drift={"surges": {"enabled": surges}})
+    message, verdict = (
+        Message(RECORD, None, PLANTED, None, author=EMAIL),
+        Verdict(0, 0.5, False, None, None, []),
+    )
+    (scores,) = RecordWriter(settings, "abc").scores([RECORD], [message], [verdict], 1, 0)
+    (entry,) = json.loads(scores.value)["messages"]
+    assert (entry.get("snippet"), "author" in entry) == ((REDACTED, True) if surges else (None, False))
+    assert not TRACES.search(scores.value.decode())
 
 
 def test_what_is_cut_to_fit_the_topic_is_redacted_first():

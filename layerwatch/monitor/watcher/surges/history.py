@@ -1,6 +1,6 @@
 """The stream's recent past: the latest distinct messages, and the counts of terms before them."""
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,16 +8,19 @@ import msgspec
 
 from layerwatch.detectors.surges.bursts import Contrast
 from layerwatch.detectors.surges.counts import MIN_HITS, WINDOWS, Cells, TermCounts, empty_past
-from layerwatch.detectors.surges.duplicates import Originals, Wording
+from layerwatch.detectors.surges.duplicates import Originals
+from layerwatch.detectors.surges.neighbours import Bank, Neighbours, newest_cluster
 from layerwatch.detectors.surges.terms import Terms
 from layerwatch.monitor.records.scores import ScoredMessage
 
 LENGTH = WINDOWS[-1]
-_CELLS, _STRANGE_CELLS = 2**16, 2**14
-_TEXT_BYTES = 200  # bounds the checkpoint in any alphabet
-_STRANGE_P = 0.15
+_CELLS = 2**16
+_TEXT_BYTES = 160  # bounds the checkpoint in any alphabet
+_STRANGE_P = 0.3
+_SEARCH_P, _SEARCH_GAP = 0.1, 4  # a search for neighbours is costly, so in a hurry few messages start one
+_CLUSTER_WORDS = 3
 _AUTHOR_GAP = 32  # places after an author's message in which their next one is not counted
-_MIN_PAST, _MIN_STRANGE_PAST = 500, 50  # counted messages before a rise
+_MIN_PAST = 500  # counted messages before a rise
 
 
 class Kept(msgspec.Struct, array_like=True):
@@ -34,6 +37,7 @@ class Kept(msgspec.Struct, array_like=True):
     prediction: str | None
     confidence: float | None
     segment: str | None
+    is_variant: bool  # it is worded much like an earlier one
     is_spent: bool = False  # it was part of a surge that has ended
 
     @property
@@ -54,13 +58,13 @@ class Term(NamedTuple):
 
 
 class Rise(NamedTuple):
-    """A term's steepest rise that lasts until now."""
+    """Recent messages that are too many for chance, and a term that marks them."""
 
     term: Term
-    messages: list[Counted]  # those that have it, one for each author, oldest first
+    messages: list[Counted]  # one for each author, oldest first
     evidence: float
     span: int  # counted messages since the first of them
-    usual: float  # the share of counted messages that had it before
+    usual: float  # the share of counted messages that had the term before
 
 
 @dataclass
@@ -70,7 +74,8 @@ class HistoryState:
     place: int = 0
     recent: list[Kept] = field(default_factory=list)
     past: bytearray = field(default_factory=lambda: empty_past(_CELLS))
-    strange_past: bytearray = field(default_factory=lambda: empty_past(_STRANGE_CELLS))
+    strange: Bank = field(default_factory=Bank)
+    searched: int = 0  # the place of the latest search for neighbours
 
 
 class History:
@@ -78,11 +83,12 @@ class History:
 
     def __init__(self, state: HistoryState) -> None:
         self._state = state
-        self.counts, self._strange_counts = TermCounts(state.past), TermCounts(state.strange_past)
+        self.counts, self._neighbours = TermCounts(state.past), Neighbours(state.strange)
         self._originals = Originals(len(state.past) // 2, LENGTH)
         self._authors: deque[str | None] = deque(maxlen=_AUTHOR_GAP)
         self.recent: deque[Counted] = deque()
-        self._newest: list[tuple[TermCounts, Cells]] = []
+        self._strange: deque[Counted] = deque()  # those of `recent`
+        self._newest = self.counts.cells([])
         by_place = {kept.place: kept for kept in state.recent}
         for place in range(state.place - LENGTH + 1, state.place + 1):
             if kept := by_place.get(place):
@@ -104,7 +110,7 @@ class History:
         )
         terms = Terms.of("" if author and author in self._authors else text)
         cells = self.counts.cells(terms.words + terms.pairs)
-        if not terms.words or self._originals.has_copy(Wording.of(terms), cells):
+        if not terms.words or (novelty := self._originals.novelty(terms, cells)) == "copy":
             self._pass()
             return None
         confidence = message["confidence"]
@@ -120,77 +126,97 @@ class History:
             prediction=message["prediction"],
             confidence=confidence and round(confidence, 3),
             segment=message["segment"],
+            is_variant=novelty == "variant",
         )
         self._state.recent.append(kept)
         self._count(kept, terms, cells)
+        if kept.is_strange:
+            self._neighbours.add(terms.words)
         return self.recent[-1]
 
-    def rising(self, evidence: float) -> list[Term]:
+    def rising(self, evidence: float) -> list[str]:
         """The newest counted message's terms that may have risen. `rise` tells for certain."""
         if self.counts.total < _MIN_PAST:
             return []
         words, pairs = self.recent[-1].terms
+        return [(words + pairs)[index] for index in self.counts.rising(self._newest, evidence)]
+
+    def rise(self, term: str) -> Rise | None:
+        """Tries each of the term's messages as the onset."""
+        whole = self.counts.against_rest(term, 0, 0)
+        holders = [(span, each) for span, each in enumerate(reversed(self.recent), 1) if term in each.has]
+        eligible = _eligible(holders)
+        messages: list[Counted] = []
+        best, onset = 0.0, None
+        for hits, (span, message) in enumerate(holders, 1):
+            if span not in eligible:
+                continue
+            messages.append(message)
+            contrast = Contrast(len(messages), span, whole.other_hits - hits, whole.other_size - span)
+            if contrast.hits >= MIN_HITS and contrast.other_size >= _MIN_PAST and contrast.evidence > best:
+                best, onset = contrast.evidence, contrast
+        return onset and Rise(
+            Term(term, False), messages[: onset.hits][::-1], best, onset.size, onset.other_rate
+        )
+
+    def cluster(self, evidence: float, in_a_hurry: bool) -> list[Rise]:
+        """The strange messages around the newest one, if mostly recent: a rise for each chief word."""
+        state, strange = self._state, self._strange
+        limit, gap = (_SEARCH_P, _SEARCH_GAP) if in_a_hurry else (_STRANGE_P, 0)
+        if self.recent[-1].kept.p_value > limit or state.place < state.searched + gap:
+            return []
+        state.searched, nearest = state.place, self._neighbours.nearest()
+        eligible = _eligible([(age, strange[-age]) for age in nearest if age <= len(strange)])
+        cluster = newest_cluster(nearest, eligible, len(self._neighbours))
+        if cluster.evidence < evidence:
+            return []
+        messages = [strange[-age] for age in reversed(cluster.ages)]
+        span = sum(each.kept.place >= messages[0].kept.place for each in self.recent)
+        if self.counts.total - span < _MIN_PAST:
+            return []
+        hits = Counter(word for message in messages for word in message.terms.words)
+        splits = {word: self._neighbours.split(word, cluster.ages[-1]) for word in hits if hits[word] > 2}
+        weights = {
+            word: split._replace(hits=hits[word], size=len(messages)).evidence
+            for word, split in splits.items()
+        }
+        chief = sorted(filter(weights.__getitem__, weights), key=lambda word: -weights[word])[:_CLUSTER_WORDS]
+        share = cluster.ages[-1] / span
         return [
-            Term((words + pairs)[index], counts is self._strange_counts)
-            for counts, cells in self._newest
-            for index in counts.rising(cells, evidence)
+            Rise(Term(w, True), messages, cluster.evidence, span, share * splits[w].other_rate) for w in chief
         ]
 
-    def rise(self, term: Term) -> Rise | None:
-        """Tries each of the term's messages as the onset."""
-        counts, least = self.counts, _MIN_PAST
-        if term.is_strange:
-            counts, least = self._strange_counts, _MIN_STRANGE_PAST
-        whole = counts.against_rest(term.text, 0, 0)
-        messages: dict[str | int, Counted] = {}  # by author, newest first
-        hits = size = 0
-        best, onset = 0.0, None
-        for span, message in enumerate(reversed(self.recent), 1):
-            if term.is_strange and not message.kept.is_strange:
-                continue
-            size += 1
-            if term.text not in message.has:
-                continue
-            hits, kept = hits + 1, message.kept
-            if kept.is_spent or kept.author in messages:
-                continue
-            messages[kept.author or kept.place] = message
-            contrast = Contrast(len(messages), size, whole.other_hits - hits, whole.other_size - size)
-            if len(messages) < MIN_HITS or contrast.other_size < least:
-                continue
-            if (evidence := contrast.evidence) > best:
-                best, onset = evidence, (contrast, span)
-        if onset is None:
-            return None
-        contrast, span = onset
-        usual = (contrast.other_hits + 1) / (self.counts.total - span + 2)
-        return Rise(term, list(messages.values())[: contrast.hits][::-1], best, span, usual)
-
     def split(self, term: Term) -> Contrast:
-        return (self._strange_counts if term.is_strange else self.counts).split(term.text)
+        """The recent messages against the past."""
+        if term.is_strange:
+            return self._neighbours.split(term.text, min(len(self._strange), len(self._neighbours) // 2))
+        return self.counts.split(term.text)
 
     def _advance(self) -> None:
         state = self._state
         state.place += 1
         if state.recent and state.recent[0].place <= state.place - LENGTH:
+            if state.recent[0].is_strange:
+                del self._strange[0]
             del state.recent[0], self.recent[0]
         self._originals.expire(state.place)
         self.counts.age(state.place)
-        self._strange_counts.age(state.place)
 
     def _count(self, kept: Kept, terms: Terms, cells: Cells) -> None:
-        every = terms.words + terms.pairs
-        self.recent.append(Counted(kept, terms, frozenset(every)))
-        self._originals.add(kept.place, Wording.of(terms), cells)
+        self.recent.append(Counted(kept, terms, frozenset(terms.words + terms.pairs)))
+        self._originals.add(kept.place, terms, cells, kept.is_variant)
         self._authors.append(kept.author)
         self.counts.push(cells)
-        self._newest = [(self.counts, cells)]
-        strange = self._strange_counts.cells(every) if kept.is_strange else None
-        self._strange_counts.push(strange)
-        if strange is not None:
-            self._newest.append((self._strange_counts, strange))
+        self._newest = cells
+        if kept.is_strange:
+            self._strange.append(self.recent[-1])
 
     def _pass(self) -> None:
         self._authors.append(None)
         self.counts.push(None)
-        self._strange_counts.push(None)
+
+
+def _eligible(numbered: list[tuple[int, Counted]]) -> set[int]:
+    """The numbers of each author's first message in the list, of those that are not spent."""
+    unspent = [(number, each.kept) for number, each in reversed(numbered) if not each.kept.is_spent]
+    return set({kept.author or kept.place: number for number, kept in unspent}.values())

@@ -13,6 +13,10 @@ class Sampler:
     time: int = 0  # the latest event time, in ms
     skipped: int | None = None  # the event time at which it last left a message out
 
+    @property
+    def is_low(self) -> bool:
+        return self.tokens < _RESERVE / 2
+
     def takes(self, time: int, per_second: float) -> bool:
         if time > self.time:
             self.tokens = min(self.tokens + (time - self.time) * per_second / 1000, _RESERVE)

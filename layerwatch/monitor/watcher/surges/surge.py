@@ -83,7 +83,9 @@ class Surge:
 
     def widen(self, rise: Rise) -> None:
         """Takes in the rise's term, if that finds enough messages that the other terms miss."""
-        missed = [message.kept for message in rise.messages if not self.is_about(message)]
+        missed = [
+            each.kept for each in rise.messages if rise.term.text in each.has and not self.is_about(each)
+        ]
         count = len(self.terms) + len(self.strange_terms)
         is_full = count >= _MAX_TERMS or self.usual + rise.usual > _MAX_USUAL
         if count and (is_full or len(missed) < _MIN_GAIN * rise.usual * rise.span):

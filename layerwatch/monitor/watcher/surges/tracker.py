@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from math import exp
+from math import exp, log
 from typing import Literal, NamedTuple
 
 from layerwatch.detectors.surges.keywords import is_linked, is_topic, telling_terms
@@ -15,8 +15,9 @@ from layerwatch.monitor.watcher.surges.sampling import Sampler
 from layerwatch.monitor.watcher.surges.surge import Mark, Surge
 from layerwatch.text import digest
 
-# These were chosen on the streams firefox-2019 and stocks, and on the intents of clinc150.
+# These were chosen on the streams firefox-2019 and stocks, and on the known intents of banking77.
 _OPENS, _JOINS = 20.0, 12.0  # the evidence with which a term opens a surge, or joins one
+_CLUSTER_OPENS = 15.0  # the same for a cluster, at up to a message a second; far fewer are tested
 _OVERLAP = 0.3  # of a term's messages are in a surge, for it to be the same event
 _MAX_OPEN = 8
 _UNREST_PLACES, _CALM = 2_000, 5  # a stream that opens more surges than this, in that many places, is bursty
@@ -95,24 +96,33 @@ class Surges:
 
     def _rises(self) -> Iterator[Rise]:
         """A term that leads to no surge waits a while, since a close look at it is costly."""
-        state, history = self._state, self._history
-        terms = [t for t in history.rising(_JOINS) if state.waiting.get(t.text, 0) <= history.place]
-        if terms:
-            state.waiting = {text: until for text, until in state.waiting.items() if until > history.place}
+        history = self._history
+        terms = [term for term in history.rising(_JOINS) if self._is_due(Term(term, False))]
         for term in terms:
-            if not any(surge.has_term(term) for surge in state.open):
-                rise = history.rise(term)
-                if rise and rise.evidence >= _JOINS:
-                    state.waiting[term.text] = history.place + rise.span // 16
-                    yield rise
-                else:
-                    state.waiting[term.text] = history.place + 16
+            rise = history.rise(term)
+            if rise and rise.evidence >= _JOINS:
+                self._wait(term, rise.span // 16)
+                yield rise
+            else:
+                self._wait(term, 16)
+        cluster = history.cluster(_JOINS, self._state.sampler.is_low)
+        yield from (rise for rise in cluster if self._is_due(rise.term))
+
+    def _is_due(self, term: Term) -> bool:
+        state = self._state
+        is_known = any(surge.has_term(term) for surge in state.open)
+        return not is_known and state.waiting.get(term.text, 0) <= self._history.place
+
+    def _wait(self, term: str, places: int) -> None:
+        state, place = self._state, self._history.place
+        state.waiting = {text: until for text, until in state.waiting.items() if until > place}
+        state.waiting[term] = place + places
 
     def _place(self, rise: Rise) -> Iterator[SurgeEvent]:
         """Adds the rise to the surge that has its messages, or opens one."""
         state = self._state
         same = [surge for surge in state.open if surge.overlap(rise) >= _OVERLAP]
-        if self._join(rise, same) or rise.evidence < _OPENS or self._is_brief(rise):
+        if self._join(rise, same) or rise.evidence < self._enough(rise) or self._is_brief(rise):
             return
         # Only a rise that would open a surge is worth this closer look.
         terms, counts = [message.terms for message in rise.messages], self._history.counts
@@ -126,13 +136,20 @@ class Surges:
         same = [surge for surge in related if not surge.has_turned(rise, self._history.recent)]
         if same:
             max(same, key=lambda surge: surge.overlap(rise)).widen(rise)
-            self._state.waiting[rise.term.text] = self._history.place + _JOINED_WAIT
+            self._wait(rise.term.text, _JOINED_WAIT)
         return bool(same)
 
     def _latest(self, surge: Surge, rise: Rise) -> list[Terms]:
         """The surge's latest messages that are not in the rise, and not many more than those."""
         others = [each for each in surge.members(self._history.recent) if rise.term.text not in each.has]
         return [each.terms for each in others[-3 * len(rise.messages) :]]
+
+    def _enough(self, rise: Rise) -> float:
+        """A faster stream tests more clusters a day, and so asks more of each."""
+        if not rise.term.is_strange:
+            return _OPENS
+        seconds = max(self._state.time - rise.messages[0].kept.time, 1) / 1000
+        return min(_CLUSTER_OPENS + log(max(1, rise.span / seconds)), _OPENS)
 
     def _is_brief(self, rise: Rise) -> bool:
         """Among the many messages of a busy monitor, a second's run on one topic is commonplace."""
@@ -153,6 +170,7 @@ class Surges:
             level=size / rise.span,
         )
         surge.widen(rise)
+        surge.size = size  # a cluster's messages need not all have the term
         if surge.level - surge.usual >= self._settings.major_share:
             surge.strong_since = onset
         surge.describe(rise.messages, telling)

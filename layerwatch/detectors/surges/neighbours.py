@@ -1,0 +1,113 @@
+"""Tests whether the texts that are most like a new one are nearly all recent.
+
+No single word has to rise, so this finds a small topic that is made of usual words.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerwatch.detectors.surges.bursts import Contrast
+from layerwatch.detectors.surges.counts import MIN_HITS
+
+_TEXTS, _CELLS, _WORDS = 1024, 4096, 20
+_CORE = 10  # the nearest texts, whose shared words replace those of the query
+_SIZES = (12, 16, 24, 32, 48)  # of a neighbourhood
+
+
+@dataclass
+class Bank:
+    """The latest texts, each as the hashes of its first words."""
+
+    ring: list[bytes] = field(default_factory=list)
+    added: int = 0
+
+
+class Cluster(NamedTuple):
+    ages: list[int]  # of its texts, newest first; the newest text of all has the age 1
+    evidence: float
+
+
+class Neighbours:
+    """Similarity is by shared words, weighted by their rarity. It is blind to age, so that on steady
+    traffic a neighbourhood is a random draw of ages.
+
+    Args:
+        bank: It is updated in place.
+    """
+
+    def __init__(self, bank: Bank) -> None:
+        self._bank = bank
+        self._has = np.zeros((_CELLS, _TEXTS), np.uint8)
+        self._frequency = np.zeros(_CELLS, np.int32)
+        self._norms = np.ones(_TEXTS)
+        for column in range(len(bank.ring)):
+            self._mark(column, 1)
+
+    def __len__(self) -> int:
+        return len(self._bank.ring)
+
+    def add(self, words: Sequence[str]) -> None:
+        bank = self._bank
+        column, cells = bank.added % _TEXTS, sorted({_cell(word) for word in words[:_WORDS]})
+        if column < len(bank.ring):
+            self._mark(column, 0)
+        bank.ring[column : column + 1] = [np.array(cells, "<u2").tobytes()]
+        bank.added += 1
+        self._mark(column, 1)
+
+    def nearest(self) -> list[int]:
+        """The ages of the texts around the newest, nearest first."""
+        cells = self._cells((self._bank.added - 1) % _TEXTS)
+        core = self._ranked(cells, np.ones(len(cells)), _CORE)
+        votes = np.bincount(np.concatenate([self._cells((self._bank.added - age) % _TEXTS) for age in core]))
+        shared = np.flatnonzero(votes > 1)
+        return self._ranked(shared, votes[shared], _SIZES[-1])
+
+    def split(self, word: str, age: int) -> Contrast:
+        """The texts up to that age against the older ones."""
+        has = self._oldest_first(self._has[_cell(word)])
+        older = len(has) - age
+        return Contrast(int(has[older:].sum()), age, int(has[:older].sum()), older)
+
+    def _ranked(self, cells: NDArray[np.integer], weights: NDArray[np.number], count: int) -> list[int]:
+        """A tie goes to the older text, so that it never speaks for a surge."""
+        rarity = np.log(len(self) / self._frequency[cells]) ** 2
+        # Whole numbers make the sums exact, and so the same on every machine.
+        similarity = np.rint(16 * weights * rarity) @ self._has[cells] / self._norms
+        order = np.argsort(-self._oldest_first(similarity), kind="stable")[:count]
+        return (len(self) - order).tolist()  # type: ignore[no-any-return]
+
+    def _oldest_first(self, columns: NDArray[np.number]) -> NDArray[np.number]:
+        oldest = self._bank.added % _TEXTS
+        return np.concatenate([columns[oldest : len(self)], columns[:oldest]])
+
+    def _cells(self, column: int) -> NDArray[np.integer]:
+        return np.frombuffer(self._bank.ring[column], "<u2")
+
+    def _mark(self, column: int, value: int) -> None:
+        cells = self._cells(column).astype(np.intp)
+        self._has[cells, column] = value
+        self._frequency[cells] += 1 if value else -1
+        self._norms[column] = (len(cells) + 1) ** 0.5
+
+
+def newest_cluster(nearest: Sequence[int], eligible: set[int], texts: int) -> Cluster:
+    """Tries each size of neighbourhood, and each of its `eligible` ages as the onset."""
+    best = Cluster([], 0.0)
+    for size in _SIZES:
+        around = sorted(nearest[:size])
+        ages = [age for age in around if age in eligible and 2 * age <= texts]
+        for hits, age in enumerate(ages[MIN_HITS - 1 :], MIN_HITS):
+            older = len(around) - around.index(age) - 1
+            if (evidence := Contrast(hits, age, older, texts - age).evidence) > best.evidence:
+                best = Cluster(ages[:hits], evidence)
+    return best
+
+
+def _cell(word: str) -> int:
+    return crc32(word.encode()) % _CELLS
