@@ -3,8 +3,6 @@
 import re
 from typing import NamedTuple
 
-_EARLY = 100  # rows; the listed starts are rough
-
 
 class Event(NamedTuple):
     stream: str
@@ -14,7 +12,7 @@ class Event(NamedTuple):
     pattern: str  # a keyword that matches it names the event
 
     def spans(self, row: int) -> bool:
-        return self.first - _EARLY <= row < self.first + self.rows
+        return self.first <= row < self.first + self.rows
 
     def is_named(self, keywords: list[str]) -> bool:
         return any(re.search(self.pattern, keyword) for keyword in keywords)

@@ -32,8 +32,7 @@ def non_events(found: Alarms) -> Iterator[tuple]:
             own = [
                 alarm
                 for alarm in found[each.stream]
-                if each.first <= alarm.onset < each.first + each.rows
-                and each.is_named(alarm.keywords or [""])
+                if each.spans(alarm.onset) and each.is_named(alarm.keywords or [""])
             ]
             yield each.stream, each.name, *_counts(own), "; ".join(", ".join(a.keywords) for a in own)
 

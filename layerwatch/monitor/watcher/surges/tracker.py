@@ -17,7 +17,7 @@ from layerwatch.text import digest
 
 # These were chosen on the streams firefox-2019 and stocks, and on the known intents of banking77.
 _OPENS, _JOINS = 20.0, 12.0  # the evidence with which a term opens a surge, or joins one
-_CLUSTER_OPENS = 15.0  # the same for a cluster, at up to a message a second; far fewer are tested
+_CLUSTER_OPENS = 17.0  # the same for a cluster, at up to a message a second; far fewer are tested
 _OVERLAP = 0.3  # of a term's messages are in a surge, for it to be the same event
 _MAX_OPEN = 8
 _UNREST_PLACES, _CALM = 2_000, 5  # a stream that opens more surges than this, in that many places, is bursty
