@@ -1,5 +1,6 @@
 """Deletes what is old."""
 
+from layerwatch.review.alerts import ageing
 from layerwatch.review.store import Store
 
 _DAY = 86_400_000
@@ -12,13 +13,17 @@ def expire(store: Store, now: int, open_days: float, decided_days: float) -> int
     old = "touched < iif(decision IS NULL, :open, :decided)"
     with store.reading() as database:
         keys = [key for (key,) in database.execute(f"SELECT key FROM items WHERE {old}", limits)]
+    with store.writing() as database:  # first, while what has replaced a notice's baseline is still known
+        # The watcher tells of ageing only once, so the notice that applies is kept.
+        kept = limits | {"id": (ageing(database) or {}).get("id")}
+        database.execute("DELETE FROM ageing_notices WHERE touched < :open AND id IS NOT :id", kept)
     deleted = 0
     for start in range(0, len(keys), _AT_ONCE):
         with store.writing() as database:
             some = (limits | {"key": key} for key in keys[start : start + _AT_ONCE])
             deleted += database.executemany(f"DELETE FROM items WHERE key = :key AND {old}", some).rowcount
     with store.writing() as database:
-        for table in ("seen", "over_budget", "windows", "surges", "ageing_notices"):
+        for table in ("seen", "over_budget", "windows", "surges"):
             database.execute(f"DELETE FROM {table} WHERE touched < :open", limits)
         database.execute("DELETE FROM incidents WHERE resolved AND touched < :open", limits)
         database.execute("DELETE FROM actions WHERE id NOT IN (SELECT action FROM changes)")

@@ -125,12 +125,12 @@ def test_the_budget_leaves_examples_in_the_queue(store):
 
 
 def test_a_surges_text_expires_even_if_its_end_never_comes(store):
-    tell(store, surge("a secret"), ageing())
+    tell(store, surge("a secret"))
     expire(store, NOW + 29 * DAY, 30, 100)
     assert (len(shown(store)["surges"]), texts(store)) == (1, ["a secret"])
     expire(store, NOW + 31 * DAY, 30, 100)
     with store.reading() as database:
-        for table in ("surges", "surge_items", "ageing_notices", "items", "records", "texts"):
+        for table in ("surges", "surge_items", "items", "records", "texts"):
             assert database.execute(f"SELECT count(*) FROM {table}").fetchone()[0] == 0
 
 
@@ -188,7 +188,11 @@ def test_the_latest_ageing_notice_applies_until_the_profile_changes(store):
     fill(store, [record("before", 1, time=NOW - 3000), record("after", 2, time=NOW - 4000)])
     tell(store, surge("has no profile"))
     assert shown(store)["ageing"]["rate_after"] == 0.12
+    expire(store, NOW + 31 * DAY, 30, 100)
+    assert shown(store)["ageing"]["rate_after"] == 0.12
     fill(store, [record("recalibrated", 3, time=NOW - 2000, profile="newer")])
+    assert shown(store)["ageing"] is None
+    expire(store, NOW + 31 * DAY, 30, 100)
     assert shown(store)["ageing"] is None
 
 
@@ -204,4 +208,6 @@ def test_the_latest_ageing_notice_applies_until_the_profile_changes(store):
 def test_accepting_all_traffic_ends_an_earlier_ageing_notice(store, fields, applies):
     accepted = {"state": "resolved", "reason": "accepted", "scope": "all", "time": iso(NOW), "end": iso(NOW)}
     tell(store, ageing(-10), incident(**accepted | fields))
+    assert (shown(store)["ageing"] is not None) == applies
+    expire(store, NOW + 31 * DAY, 30, 100)
     assert (shown(store)["ageing"] is not None) == applies
