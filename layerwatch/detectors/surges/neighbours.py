@@ -78,9 +78,12 @@ class Neighbours:
         """A tie goes to the older text, so that it never speaks for a surge."""
         rarity = np.log(len(self) / self._frequency[cells]) ** 2
         # Whole numbers make the sums exact, and so the same on every machine.
-        similarity = np.rint(16 * weights * rarity) @ self._has[cells] / self._norms
-        order = np.argsort(-self._oldest_first(similarity), kind="stable")[:count]
-        return (len(self) - order).tolist()  # type: ignore[no-any-return]
+        sums = np.rint(16 * weights * rarity).astype(np.float32) @ self._has[cells].astype(np.float32)
+        distance = -self._oldest_first(sums / self._norms)
+        last = min(count, len(self)) - 1
+        near = np.flatnonzero(distance <= np.partition(distance, last)[last])
+        ages: list[int] = (len(self) - near[np.argsort(distance[near], kind="stable")[:count]]).tolist()
+        return ages
 
     def _oldest_first(self, columns: NDArray[np.number]) -> NDArray[np.number]:
         oldest = self._bank.added % _TEXTS

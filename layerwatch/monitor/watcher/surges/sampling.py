@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-_RESERVE = 20_000.0  # messages; a rush of this many is weighed whole
+_RESERVE = 10_000.0  # messages; a rush of this many is weighed whole
 
 
 @dataclass

@@ -157,7 +157,7 @@ def test_a_topic_that_stays_becomes_usual_and_does_not_open_again(watched, write
 def test_a_busy_monitor_weighs_a_sample_and_ignores_a_seconds_burst(watched, write):
     watched.gap_ms, watched.state.sampler.tokens, place = 10, 0, watched.state.history.place
     assert watched.send(write(1000) + write(200, 1.0) + write(5800)) == []
-    assert watched.state.history.place - place == pytest.approx(70 * 20, abs=2)
+    assert watched.state.history.place - place == pytest.approx(70 * 10, abs=2)
     assert watched.send(write(2000, 0.3)) == ["opened"]
 
 
