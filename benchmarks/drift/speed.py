@@ -11,7 +11,7 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from benchmarks.drift.pools import Pool
 from benchmarks.drift.trial import Trial
-from layerwatch.connectors.kafka.interface import Record
+from layerwatch.connectors.kafka.interface import ConsumerLag, Record
 from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.messages.decoding import Message
 from layerwatch.monitor.profile.verdict import Verdict
@@ -25,6 +25,7 @@ _TRAFFIC_RATE = 1_000  # messages a second of event time
 
 def speed(pool: Pool, messages: int) -> Iterator[tuple]:
     yield (
+        "input partitions",
         "segments",
         "messages/s",
         "ratio to parsing alone",
@@ -33,10 +34,10 @@ def speed(pool: Pool, messages: int) -> Iterator[tuple]:
         "checkpoint, kB",
     )
     with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder)) as kafka:
-        for segments in (0, 20):
+        for partitions, segments in ((1, 0), (1, 20), (6, 20)):
             topics = Topics(kafka.address, partitions=1)
             config = topics.config("unused", window={})
-            records = _fill(topics, Settings(**config), Trial(pool, 0), messages, segments)
+            records = _fill(topics, Settings(**config), Trial(pool, 0), messages, segments, partitions)
             parsing = messages / _parse_only(topics, records)
             times, counts, memory = _watch(config, Path(folder), messages)
             rate = (counts[-1] - counts[0]) / (times[-1] - times[0])
@@ -44,6 +45,7 @@ def speed(pool: Pool, messages: int) -> Iterator[tuple]:
             incidents = sum(record.get("state") == "opened" for record in topics.read(".alerts"))
             size = max(len(message.value()) for message in topics.raw(".state")) // 1000
             yield (
+                partitions,
                 segments,
                 f"{rate:,.0f}",
                 f"{rate / parsing:.2f}",
@@ -53,7 +55,9 @@ def speed(pool: Pool, messages: int) -> Iterator[tuple]:
             )
 
 
-def _fill(topics: Topics, settings: Settings, trial: Trial, messages: int, segments: int) -> int:
+def _fill(
+    topics: Topics, settings: Settings, trial: Trial, messages: int, segments: int, partitions: int
+) -> int:
     """Distinct texts. In two of ten equal parts, a fifth of them are OOD."""
     pool, writer = trial.pool, RecordWriter(settings, "profile", trial.baseline)
     verdicts = [
@@ -71,7 +75,13 @@ def _fill(topics: Topics, settings: Settings, trial: Trial, messages: int, segme
             chosen = rows[offset : min(offset + _BATCH, messages)].tolist()
             batch = [
                 Message(
-                    Record(topics.input, 0, at, start + at * 1000 // _TRAFFIC_RATE, b""),
+                    Record(
+                        topics.input,
+                        at % partitions,
+                        at // partitions,
+                        start + at * 1000 // _TRAFFIC_RATE,
+                        b"",
+                    ),
                     None,
                     f"{pool.texts[row]} {at}",
                     f"tenant-{at % segments}" if segments else None,
@@ -80,11 +90,13 @@ def _fill(topics: Topics, settings: Settings, trial: Trial, messages: int, segme
             ]
             records = [message.record for message in batch]
             outputs = writer.scores(
-                records, batch, [verdicts[row] for row in chosen], 1, records[-1].timestamp
+                records, batch, [verdicts[row] for row in chosen], partitions, records[-1].timestamp
             )
             values += [output.value for output in outputs]
         sent += len(topics.send(values, partition=0, suffix=".scores"))
-    return sent
+    idle = ConsumerLag(partitions, dict.fromkeys(range(partitions), 0), 0)  # or the last few would be held
+    last = writer.progress(idle, start + messages * 1000 // _TRAFFIC_RATE + 10_000)
+    return sent + len(topics.send([last.value], partition=0, suffix=".scores"))
 
 
 def _parse_only(topics: Topics, records: int) -> float:
