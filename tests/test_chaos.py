@@ -7,24 +7,33 @@ import sys
 import pytest
 
 from benchmarks.chaos.audit import audit
+from benchmarks.chaos.backlog import backlog
 from benchmarks.chaos.traffic import Sent
 from scripts import local_kafka
 from tests.support import needs
 from tests.support.paths import ROOT
+from tests.support.services import Topics
 
 SENT = {"in/0/0": Sent(1, False), "in/0/1": Sent(2, True), "in/0/2": Sent(3, None)}
 WINDOW = {"id": "w", "revision": 0, "start": "1970-01-01T00:00:00Z", "scored": 2, "flagged": 1}
+OPENED = {
+    "type": "incident",
+    "idempotency_key": "i/opened",
+    "state": "opened",
+    "position": 2,
+    "onset": "12:00",
+}
 OUTPUTS = {
     "scores": [{"topic": "in", "partition": 0, "messages": [{"offset": 0}, {"offset": 1}]}],
     "review": [{"id": "in/0/1"}],
     "dead": [{"id": "in/0/2"}],
     "windows": [WINDOW],
-    "alerts": [{"idempotency_key": "i/opened"}],
+    "alerts": [OPENED],
 }
 
 
 def passes(outputs, exactly_once):
-    return all(passed for passed, _ in audit(SENT, OUTPUTS | outputs, 1000, exactly_once))
+    return all(passed for passed, _ in audit(SENT, OUTPUTS | outputs, 1000, exactly_once, [OPENED]))
 
 
 @pytest.mark.parametrize("topic", OUTPUTS)
@@ -37,6 +46,21 @@ def test_the_audit_finds_a_loss_and_a_repeat(topic):
 def test_the_audit_finds_a_stray_flag_and_a_window_that_counts_too_many():
     assert not passes({"review": [{"id": "in/0/0"}, {"id": "in/0/1"}]}, False)
     assert not passes({"windows": [WINDOW, WINDOW | {"revision": 1, "scored": 3}]}, False)
+
+
+def test_the_audit_finds_an_incident_that_replay_does_not_give():
+    assert not passes({"alerts": [OPENED | {"onset": "12:01"}]}, False)
+    assert not passes({"alerts": [OPENED, OPENED | {"idempotency_key": "j/opened"}]}, False)
+
+
+def test_a_backlog_on_six_partitions_with_a_kill_gives_the_incidents_of_replay(
+    kafka, profile, profile_folder, tmp_path
+):
+    topics = Topics(kafka.address, partitions=6)
+    slow = {"batch": {"max_messages": 16}, "cache": {"max_texts": 0}}  # so that the kill comes part-way
+    config = topics.config(profile_folder, window={}, drift={"repeat_horizon": 0}, **slow)
+    checks = backlog(topics, profile, config, tmp_path, messages=3600, replicas=2)
+    assert [finding for passed, finding in checks if not passed] == []
 
 
 @pytest.mark.parametrize("delivery", ["at_least_once", "exactly_once"])

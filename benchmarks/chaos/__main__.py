@@ -1,5 +1,8 @@
 """Kills replicas and restarts Apache Kafka under load, then checks every input id against the outputs.
 
+The incidents must be those that `replay` gives. With --backlog, the messages are an hour's backlog instead,
+on 1 and 6 partitions, for 1 and 3 replicas, with one kill.
+
 Exits 1 if a check fails. Needs Linux, Java and Maven, and downloads no model.
 """
 
@@ -9,9 +12,11 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, suppress
+from itertools import product
 from pathlib import Path
 
 from benchmarks.chaos.audit import OUTPUTS, audit, published_counts, window_counts
+from benchmarks.chaos.backlog import backlog
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.replicas import Replica
 from benchmarks.chaos.traffic import Traffic
@@ -29,30 +34,46 @@ def main() -> None:
     parser.add_argument("--client", choices=["confluent-kafka", "kafka-python"], default="confluent-kafka")
     for name, usual in {"messages": 100_000, "replicas": 3, "kills": 20, "freezes": 1, "restarts": 2}.items():
         parser.add_argument(f"--{name}", type=int, default=usual, help=f"default {usual}")
+    parser.add_argument("--backlog", action="store_true", help="ignores the numbers of replicas and faults")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="a new folder, in which the logs and Kafka's data stay")
     arguments = parser.parse_args()
     with ExitStack() as stack:
         folder = arguments.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        results = run(arguments, folder.absolute(), stack)
+        results = (run_backlogs if arguments.backlog else run)(arguments, folder.absolute(), stack)
     for passed, finding in results:
         print("ok  " if passed else "FAIL", finding)
     sys.exit(not all(passed for passed, _ in results))
+
+
+def config_of(topics: Topics, arguments: argparse.Namespace, folder: Path, window: dict) -> dict:
+    return topics.config(
+        folder / "profile",
+        {"client": arguments.client, "options": _TIMEOUTS | {"reconnect.backoff.max.ms": 500}},
+        delivery=arguments.delivery,
+        batch={"max_messages": 64},
+        cache={"max_texts": 0},
+        window=window,
+        drift={"repeat_horizon": 0},
+    )
+
+
+def run_backlogs(arguments: argparse.Namespace, folder: Path, stack: ExitStack) -> list[tuple[bool, str]]:
+    broker, profile, results = stack.enter_context(LocalKafka(folder / "kafka")), tiny_profile(folder), []
+    for partitions, replicas in product((1, 6), (1, 3)):
+        print(case := f"partitions: {partitions}, replicas: {replicas}", flush=True)
+        topics = Topics(broker.address, partitions)
+        config = config_of(topics, arguments, folder, window={})
+        checks = backlog(topics, profile, config, folder, arguments.messages, replicas)
+        results += [(passed, f"{case}, {finding}") for passed, finding in checks]
+    return results
 
 
 def run(arguments: argparse.Namespace, folder: Path, stack: ExitStack) -> list[tuple[bool, str]]:
     broker = stack.enter_context(LocalKafka(folder / "kafka"))
     topics = Topics(broker.address, partitions=2 * arguments.replicas)
     traffic = Traffic(topics, tiny_profile(folder), arguments.messages, arguments.seed)
-    config = topics.config(
-        folder / "profile",
-        {"client": arguments.client, "options": _TIMEOUTS | {"reconnect.backoff.max.ms": 500}},
-        delivery=arguments.delivery,
-        batch={"max_messages": 64},
-        cache={"max_texts": 0},
-        window={"seconds": _WINDOW_MS // 1000, "grace_seconds": 0},
-        drift={"repeat_horizon": 0},
-    )
+    config = config_of(topics, arguments, folder, window={"seconds": _WINDOW_MS // 1000})
     replicas = [Replica(config, folder / f"replica-{number}") for number in range(arguments.replicas)]
     for replica in replicas:
         stack.callback(replica.kill)
@@ -75,7 +96,9 @@ def run(arguments: argparse.Namespace, folder: Path, stack: ExitStack) -> list[t
 
     outputs = {name: topics.read(f".{name}") for name in OUTPUTS}
     return [
-        *audit(traffic.sent, outputs, _WINDOW_MS, arguments.delivery == "exactly_once"),
+        *audit(
+            traffic.sent, outputs, _WINDOW_MS, arguments.delivery == "exactly_once", traffic.replayed(config)
+        ),
         (watchers == 1, f"watchers at the end: {watchers}"),
         (set(statuses) == {0}, f"exit statuses after SIGTERM: {statuses}"),
     ]

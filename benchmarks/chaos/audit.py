@@ -10,9 +10,13 @@ OUTPUTS = ("scores", "review", "dead", "windows", "alerts")
 
 
 def audit(
-    sent: Mapping[str, Sent], outputs: Mapping[str, list[dict]], window_ms: int, exactly_once: bool
+    sent: Mapping[str, Sent],
+    outputs: Mapping[str, list[dict]],
+    window_ms: int,
+    exactly_once: bool,
+    replayed: list[dict],
 ) -> Iterator[tuple[bool, str]]:
-    """Whether each check holds, and its figures."""
+    """Whether each check holds, and its figures. `replayed` is what `replay` gives for those messages."""
     verdicts = [
         f"{record['topic']}/{record['partition']}/{entry['offset']}"
         for record in outputs["scores"]
@@ -40,13 +44,18 @@ def audit(
     keys = [record["idempotency_key"] for record in outputs["alerts"]]
     yield (
         bool(keys) and not (_repeats(keys) and exactly_once),
-        f"incident records: {len(set(keys))}, {_repeats(keys)} repeated",
+        f"alert records: {len(set(keys))}, {_repeats(keys)} repeated",
+    )
+    found, due = _incidents(outputs["alerts"]), _incidents(replayed)
+    yield (
+        bool(due) and found == due,
+        f"incidents: {found}; replay gives {'the same' if found == due else due}",
     )
 
 
 def window_counts(sent: Mapping[str, Sent], window_ms: int) -> Counter:
     counts = Counter()
-    for time, flagged in sent.values():
+    for time, flagged, _ in sent.values():
         counts[time - time % window_ms, "scored"] += flagged is not None
         counts[time - time % window_ms, "flagged"] += flagged is True
     return +counts
@@ -59,6 +68,12 @@ def published_counts(windows: list[dict]) -> Counter:
         start = round(datetime.fromisoformat(window["start"]).timestamp() * 1000)
         counts.update({(start, field): window[field] for field in ("scored", "flagged")})
     return +counts
+
+
+def _incidents(records: list[dict]) -> list[str]:
+    """Each opening and resolution once. The position is that of the message which brought it about."""
+    distinct = {record["idempotency_key"]: record for record in records if record["type"] == "incident"}
+    return [f"{r['state']} at message {r['position']}, onset {r['onset']}" for r in distinct.values()]
 
 
 def _repeats(keys: Iterable[object]) -> int:

@@ -13,6 +13,16 @@ from tests.support.services import Topics, eventually
 _PATIENCE = 300  # seconds
 
 
+def wait_on(replicas: list[Replica], check: Callable[[], object]) -> None:
+    def alive_and_done() -> object:
+        for replica in replicas:
+            if (status := replica.process.exitcode) is not None:
+                sys.exit(f"FAIL A replica exited with {status}:\n{replica.log.read_text()[-3000:]}")
+        return check()
+
+    eventually(alive_and_done, _PATIENCE)
+
+
 class Faults:
     def __init__(
         self, broker: LocalKafka, topics: Topics, replicas: list[Replica], traffic: Traffic, seed: int
@@ -47,13 +57,7 @@ class Faults:
         return self._topics.committed() == len(self._traffic.sent)
 
     def wait(self, check: Callable[[], object]) -> None:
-        def alive_and_done() -> object:
-            for replica in self._replicas:
-                if (status := replica.process.exitcode) is not None:
-                    sys.exit(f"FAIL A replica exited with {status}:\n{replica.log.read_text()[-3000:]}")
-            return check()
-
-        eventually(alive_and_done, _PATIENCE)
+        wait_on(self._replicas, check)
 
     def steady(self) -> bool:
         """Every replica is in its groups and owns input, and exactly one is the watcher."""
