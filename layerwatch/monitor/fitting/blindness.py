@@ -82,5 +82,6 @@ def _powers(calibration: Measurements, foreign: Measurements, rate: float) -> It
     if wilson_interval(int((early > _UNUSUAL).sum()), rows)[0] > 3 * _UNUSUAL_RATE:
         # This also takes out normal text's own tail, in which a lower rate's threshold would lie.
         yield without(calibration.layers.mean(1) > _UNUSUAL, max(rate, _UNUSUAL_RATE))
-    if (early > _EXTREME).sum() >= max(_MIN_ROWS, _MIN_EXTREME_SHARE * rows):
+    # With fewer extreme rows than the rate, the threshold still lies among the others.
+    if (early > _EXTREME).sum() >= max(_MIN_ROWS, _MIN_EXTREME_SHARE * rows, rate * rows):
         yield without(early > _EXTREME, rate)

@@ -50,7 +50,7 @@ def test_a_calibration_that_hides_foreign_text_is_refused(case):
         {"foreign": 2.5, "rate": 0.002},
         {"foreign": 1.0, "late": 8.0},  # a classifier that has memorised its training text
         {"dirty": 0.5, "seen": 0.0},  # a detector that is blind anyway
-        {"dirty": 0.02},  # too few to move the threshold far
+        {"dirty": 0.045, "foreign": 2.0},  # too few to hold the threshold
     ],
 )
 def test_one_that_costs_little_power_is_taken(case):
