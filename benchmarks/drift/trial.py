@@ -12,6 +12,7 @@ from layerwatch.monitor.watcher.drift.tracker import Drift, DriftState
 
 CALIBRATION = 2000
 FALSE_FLAG_RATE = 0.05
+RATE = 100  # messages a second, which decides the budget in time
 
 
 class Trial:
@@ -34,7 +35,9 @@ class Trial:
         self.drift.baseline("profile", self.baseline)
 
     def entries(self, rows: np.ndarray) -> list[dict]:
-        return [self._entries[row] for row in rows.tolist()]
+        """They follow those that the tests have seen."""
+        numbered = enumerate(rows.tolist(), self.drift.state.position)
+        return [self._entries[row] | {"time": at * 1000 // RATE} for at, row in numbered]
 
     def feed(self, rows: np.ndarray) -> list[dict]:
         """Returns the incidents that open."""

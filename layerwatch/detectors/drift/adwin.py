@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from river.drift import ADWIN
 
-from layerwatch.detectors.drift.base import BLOCK, RECOVERY, FalseAlarmBudget
+from layerwatch.detectors.drift.base import BLOCK, INDEPENDENT, RECOVERY, Caution, FalseAlarmBudget
 
 STEPS = 20
 _CLOCK = 8  # ADWIN looks for a change once in this many blocks
 _MIN_VARIANCE = 0.02
+_WANDER = 0.3  # of the mean, which a daily cycle may add
 
 
 @dataclass(frozen=True)
@@ -68,21 +69,23 @@ class AdwinTest:
     def calm(self) -> float:
         return self._state.calm
 
-    def update(self, values: Sequence[int]) -> bool:
+    def update(self, values: Sequence[int], caution: Caution = INDEPENDENT) -> bool:
         state = self._state
         if state.rise is not None:
-            return self._recover(values, *state.rise)
+            return self._recover(values, *state.rise, caution.bursts)
         if len(state.means) >= self._memory:
             self._rebuild(state.means[-(self._memory // 2) :])
         state.means.append(sum(values) / (len(values) * STEPS))
         self._adwin.update(state.means[-1])
-        return self._adwin.drift_detected and self._judge()
+        return self._adwin.drift_detected and self._judge(caution.bursts)
 
-    def _judge(self) -> bool:
+    def _judge(self, bursts: float) -> bool:
         state = self._state
         values, age = np.array(state.means), self.age(state.means)
         before, after = max(values[:-age].mean(), self._usual), values[-age:]
-        if after.mean() - 3 * after.std() / math.sqrt(age) <= before + self._budget.tolerance:
+        # A few blocks of one burst can be all alike, so their own spread is not enough.
+        error = max(after.std(), values.std()) * math.sqrt(bursts / age)
+        if after.mean() - 3 * error <= before * (1 + _WANDER * (1 - before)) + self._budget.tolerance:
             self._rebuild(state.means[-age:])
             return False
         state.rise = float(before), float(after.mean())
@@ -97,11 +100,11 @@ class AdwinTest:
         excess = np.cumsum(np.array(values[:0:-1]) - np.mean(values))
         return int(np.argmax(excess**2 / (ages * (n - ages)))) + 1
 
-    def _recover(self, values: Sequence[int], before: float, after: float) -> bool:
+    def _recover(self, values: Sequence[int], before: float, after: float, bursts: float) -> bool:
         state = self._state
         variance = max(_MIN_VARIANCE, after * (1 - after))  # the most that values from 0 to 1 can have
         below = len(values) * (before + after) / 2 - sum(values) / STEPS
-        state.calm = max(0.0, state.calm + (after - before) / variance * below)
+        state.calm = max(0.0, state.calm + (after - before) / (variance * bursts) * below)
         if state.calm < RECOVERY:
             return False
         state.rise, state.calm = None, 0.0

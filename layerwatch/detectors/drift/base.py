@@ -26,6 +26,17 @@ class FalseAlarmBudget(NamedTuple):
         return min(0.25, max(1, share * rows / 30) * min(0.02, 30 * rows / self.messages_per_false_alarm))
 
 
+class Caution(NamedTuple):
+    """What the traffic's own rhythm asks of the tests."""
+
+    spending: float = 1.0  # the part of the budget in messages that the budget in time leaves
+    bursts: float = 1.0  # this many messages say as much about scores as an independent one
+    class_bursts: float = 1.0  # and about the class mix
+
+
+INDEPENDENT = Caution()
+
+
 class DriftTest(Protocol):
     """Takes a small integer for each message. An alarm lasts until the test finds traffic normal again."""
 
@@ -36,7 +47,7 @@ class DriftTest(Protocol):
     def calm(self) -> float:
         """While drifting: the latest messages' evidence for normal traffic, from 0 to RECOVERY."""
 
-    def update(self, values: Sequence[int]) -> bool:
+    def update(self, values: Sequence[int], caution: Caution = INDEPENDENT) -> bool:
         """Weigh a block of values as one. Returns whether that changed `drifting`."""
 
     def age(self, values: Sequence[int]) -> int:

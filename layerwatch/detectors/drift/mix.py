@@ -5,10 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, logit
 
-from layerwatch.detectors.drift.base import RECOVERY, FalseAlarmBudget, likeliest_age, upper_bound
+from layerwatch.detectors.drift.base import (
+    INDEPENDENT,
+    RECOVERY,
+    Caution,
+    FalseAlarmBudget,
+    likeliest_age,
+    upper_bound,
+)
 
 _BLOCK = 64
 _TOLERATED_ODDS = 2.0  # real traffic's mix wanders, so a class may double its odds
@@ -30,17 +37,21 @@ class MixTest:
     """
 
     def __init__(self, counts: Sequence[int], budget: FalseAlarmBudget, state: MixState) -> None:
-        rows = sum(counts)
-        usual = (np.array(counts) + 0.5) / (rows + 1)
+        self._budget, self._state = budget, state
+        self._threshold = budget.messages_per_false_alarm * len(_RISES) * len(counts)
+        state.sums = state.sums or np.zeros((len(_RISES), len(counts))).tolist()
+        self.expect(counts, sum(counts))
+
+    def expect(self, counts: ArrayLike, rows: int) -> None:
+        """Normal traffic has up to these counts in `rows` messages."""
+        budget, counts = self._budget, np.asarray(counts, dtype=np.float64)
+        usual = (counts + 0.5) / (rows + 1)
         bound = upper_bound(counts, rows, budget.risk(rows) / len(counts))
         worst = np.maximum(expit(logit(bound) + math.log(_TOLERATED_ODDS)), bound + budget.tolerance)
         worst = worst.clip(max=1 - 1e-9)
         risen = expit(logit(worst) + np.log(_RISES)[:, None])
         self._drift = _log_ratios(risen, worst)
         self._recovery = _log_ratios(usual, risen[0])
-        self._threshold = budget.messages_per_false_alarm * risen.size
-        self._state = state
-        state.sums = state.sums or np.zeros_like(risen).tolist()
 
     @property
     def drifting(self) -> bool:
@@ -50,19 +61,21 @@ class MixTest:
     def calm(self) -> float:
         return min(self._state.calm.values(), default=0.0)
 
-    def update(self, values: Sequence[int]) -> bool:
+    def update(self, values: Sequence[int], caution: Caution = INDEPENDENT) -> bool:
         state = self._state
         state.block += values
         if len(state.block) < _BLOCK:
             return False
         was, counts = self.drifting, np.bincount(state.block, minlength=len(state.sums[0]))
         state.block = []
-        sums = (np.array(state.sums) + counts.sum()) * np.exp(
-            _weigh(self._drift, counts).clip(max=_BLOCK_EVIDENCE)
+        sums = (np.array(state.sums) + counts.sum() * caution.spending) * np.exp(
+            (_weigh(self._drift, counts) / caution.class_bursts).clip(max=_BLOCK_EVIDENCE)
         )
         if state.calm:
             sums[:, list(state.calm)] = 0
-            calmer = _weigh(self._recovery, counts).clip(max=_BLOCK_EVIDENCE).tolist()
+            calmer = (
+                (_weigh(self._recovery, counts) / caution.class_bursts).clip(max=_BLOCK_EVIDENCE).tolist()
+            )
             calm = {i: max(0.0, so_far + calmer[i]) for i, so_far in state.calm.items()}
             state.calm = {i: so_far for i, so_far in calm.items() if so_far < RECOVERY}
         while sums.sum() >= self._threshold:

@@ -12,13 +12,23 @@ from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri
 
-from layerwatch.detectors.drift.base import RECOVERY, FalseAlarmBudget, likeliest_age, upper_bound
+from layerwatch.detectors.drift.base import (
+    INDEPENDENT,
+    RECOVERY,
+    Caution,
+    FalseAlarmBudget,
+    likeliest_age,
+    upper_bound,
+)
 
 LEVELS = (0.25, 0.1, 0.05, 0.02, 0.01, 0.003, 0.001)  # the p-values at which bins meet
 _SHARES = (0.015, 0.05, 0.15, 0.4)  # of traffic that might have changed
 _SHIFTS = (1.5, 3.0)  # how far it might have moved, in normal deviates: AUROC 0.86 and 0.98
+_LIKE_FLAGS = 0.8  # of the smaller shift's messages score like the usual flags, where those are many
 _SHARE_LEVEL = 0.1
 _MAX_RECOVERY_SHARE = 0.04
+_MIN_MASS = 1e-4  # a bin that learned traffic has left empty is not impossible
+_WATCHED_LEVEL = 0.1
 
 
 @dataclass(frozen=True)
@@ -62,7 +72,9 @@ class Ratios(NamedTuple):
 
 
 @lru_cache(maxsize=512)
-def ratios(rows: int, ranks: tuple[int, ...], budget: FalseAlarmBudget) -> Ratios:
+def ratios(
+    rows: int, ranks: tuple[float, ...], budget: FalseAlarmBudget, has_flag_bin: bool = False
+) -> Ratios:
     """Each drift ratio rises with the bin and has mean 1 under the worst clean traffic.
 
     So its mean is at most 1 for any traffic whose tails are lighter, which is all that the test needs.
@@ -73,7 +85,10 @@ def ratios(rows: int, ranks: tuple[int, ...], budget: FalseAlarmBudget) -> Ratio
     def moved(shift: float, risk: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """By bin: the worst clean traffic's share, and how many times that moved messages have."""
         worst = _masses(np.maximum(upper_bound(np.array(ranks) - 1, rows, risk), tolerated))
-        return worst, isotonic_regression(_masses(ndtr(shift + ndtri(levels))) / worst, weights=worst).x
+        tails = ndtr(shift + ndtri(levels))
+        if has_flag_bin and shift == _SHIFTS[0]:
+            tails += _LIKE_FLAGS * (levels / levels[0] - tails)
+        return worst, isotonic_regression(_masses(tails) / worst, weights=worst).x
 
     drift, recovery = [], []
     for shift in _SHIFTS:
@@ -82,7 +97,8 @@ def ratios(rows: int, ranks: tuple[int, ...], budget: FalseAlarmBudget) -> Ratio
             drift.append(1 - share + share * moved(shift, budget.risk(rows, share))[1])
             # A large drift may end quickly. A marginal one must not, or it would come and go.
             left = min(share / 4, _MAX_RECOVERY_SHARE)
-            recovery.append(np.log(_masses(levels) / (worst * (1 - left + left * lift))))
+            drifted = worst * (1 - left + left * lift)
+            recovery.append(np.log(_masses(levels).clip(min=_MIN_MASS) / drifted.clip(min=_MIN_MASS)))
     return Ratios(np.transpose(drift).tolist(), np.transpose(recovery).tolist())
 
 
@@ -107,17 +123,31 @@ class TailTest:
 
     Each hypothesis keeps R = (R + block's length) x the block's likelihood ratio. On clean traffic their
     mean grows by at most 1 a message in expectation, so it takes at least N messages on average to
-    reach the threshold N = `messages_per_false_alarm`.
+    reach the threshold N = `messages_per_false_alarm`. For traffic in bursts, a root of the ratio is taken.
+    `flag_rate` adds a bin under the tail's own, for a baseline of which far more than the tail is flagged.
 
     >>> test = TailTest(Tail.of(np.arange(2000.0), 0), FalseAlarmBudget(1e6, 0.003), TailState())
     >>> test.update([0, 1, 0, 0]), test.update([7, 7, 7, 7]), test.drifting
     (False, True, True)
     """
 
-    def __init__(self, tail: Tail, budget: FalseAlarmBudget, state: TailState) -> None:
-        self._drift, self._recovery = ratios(tail.rows, tail.ranks, budget)
+    def __init__(
+        self, tail: Tail, budget: FalseAlarmBudget, state: TailState, flag_rate: float | None = None
+    ) -> None:
+        self._rows, self._budget, self._state = tail.rows, budget, state
+        self.has_flag_bin = bool(flag_rate)
         self._threshold = budget.messages_per_false_alarm * len(state.sums)
-        self._state = state
+        self.levels = (*([flag_rate] if flag_rate else []), *(rank / (tail.rows + 1) for rank in tail.ranks))
+        # The level that has enough messages, and enough room to rise, to show a daily cycle.
+        nearest = min(range(len(self.levels)), key=lambda i: abs(self.levels[i] - _WATCHED_LEVEL))
+        self.watched = 0 if flag_rate else nearest
+        self.expect(self.levels)
+
+    def expect(self, levels: Sequence[float], odds: float = 1.0, rows: int | None = None) -> None:
+        """Normal traffic has up to `odds` times the odds of these tail rates, as measured on `rows`."""
+        rows = min(self._rows, rows or self._rows)
+        ranks = tuple((rows + 1) * odds * level / (1 + (odds - 1) * level) for level in levels)
+        self._drift, self._recovery = ratios(rows, ranks, self._budget, self.has_flag_bin)
 
     @property
     def drifting(self) -> bool:
@@ -127,26 +157,28 @@ class TailTest:
     def calm(self) -> float:
         return self._state.calm
 
-    def update(self, values: Sequence[int]) -> bool:
+    def update(self, values: Sequence[int], caution: Caution = INDEPENDENT) -> bool:
         state = self._state
         if state.leader is None:
-            sums = state.sums = self._sums_after(values)
+            sums = state.sums = self._sums_after(values, caution)
             if sum(sums) < self._threshold:
                 return False
             state.leader, state.sums = sums.index(max(sums)), [0.0] * len(sums)
             return True
-        state.calm = max(0.0, state.calm + sum([self._recovery[v][state.leader] for v in values]))
+        evidence = sum([self._recovery[v][state.leader] for v in values])
+        state.calm = max(0.0, state.calm + evidence / caution.bursts)
         if state.calm < RECOVERY:
             return False
         state.leader, state.calm = None, 0.0
         return True
 
-    def would_alarm(self, values: Sequence[int]) -> bool:
-        return not self.drifting and sum(self._sums_after(values)) >= self._threshold
+    def would_alarm(self, values: Sequence[int], caution: Caution = INDEPENDENT) -> bool:
+        return not self.drifting and sum(self._sums_after(values, caution)) >= self._threshold
 
     def age(self, values: Sequence[int]) -> int:
         return likeliest_age(np.log(self._drift)[list(values), self._state.leader])
 
-    def _sums_after(self, values: Sequence[int]) -> list[float]:
-        count, block = len(values), map(math.prod, zip(*[self._drift[v] for v in values], strict=True))
-        return [(r + count) * ratio for r, ratio in zip(self._state.sums, block, strict=True)]
+    def _sums_after(self, values: Sequence[int], caution: Caution) -> list[float]:
+        count, root = len(values) * caution.spending, 1 / caution.bursts
+        block = map(math.prod, zip(*[self._drift[v] for v in values], strict=True))
+        return [(r + count) * ratio**root for r, ratio in zip(self._state.sums, block, strict=True)]

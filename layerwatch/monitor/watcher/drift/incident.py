@@ -18,6 +18,7 @@ from layerwatch.monitor.watcher.drift.scope import TestedMessage
 from layerwatch.times import iso
 
 _FIRST_UPDATE = 100  # flags; each later one needs four times as many
+_WIDELY_FLAGGED = 0.2
 _CONFIRMING = 200  # messages; a drift that goes on for this many under a new profile has outlasted the change
 
 
@@ -111,6 +112,8 @@ class Incident:
         tally = self.strange
         tested = max(1, tally.tested)  # a surge needs no baseline, so none may have been tested
         share = max(0.0, tally.excess / tested)
+        if _WIDELY_FLAGGED < self.rate_before < 1:  # new OOD text may then score no higher than the usual
+            share = max(share, (tally.flagged / tested - self.rate_before) / (1 - self.rate_before))
         flags = [flag for flag in self.sample.flags if flag.position <= tally.position][: tally.flagged]
         record: IncidentRecord = {
             "schema": 1,

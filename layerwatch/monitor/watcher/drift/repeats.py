@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 
 _STORM_GAP = 20  # a text that recurs within 1 / this of the horizon is still in its storm
+_ROUND = 1_000  # messages
+_REPEATED = 0.8
+_MIN_TEXTS = 5
 
 
 @dataclass
@@ -24,3 +27,28 @@ class Repeats:
             return False
         self.texts[text] = position, position
         return True
+
+
+@dataclass
+class FewTexts:
+    """Finds traffic that is a few texts over and over, as from buttons. The filter would leave none of it.
+
+    Only traffic that starts that way is taken for such. Later, it is a storm.
+    """
+
+    is_so: bool | None = None  # None until the first messages have shown it
+    seen: int = 0  # messages in this round
+    repeated: dict[str, int] = field(default_factory=dict)  # in this round, by hash
+
+    def add(self, text: str, is_repeat: bool) -> bool:
+        """Returns whether that changed if repeats count."""
+        self.seen += 1
+        if is_repeat:
+            self.repeated[text] = self.repeated.get(text, 0) + 1
+        if self.seen < _ROUND:
+            return False
+        was, counts = bool(self.is_so), self.repeated.values()
+        is_varied = len(counts) >= _MIN_TEXTS and max(counts) < _ROUND / 2
+        self.is_so = sum(counts) > _ROUND / 4 if was else is_varied and sum(counts) > _ROUND * _REPEATED
+        self.seen, self.repeated = 0, {}
+        return self.is_so != was

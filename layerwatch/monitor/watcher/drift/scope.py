@@ -1,17 +1,21 @@
 """The tests of one stream of messages: all traffic, or a segment."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 from msgspec import Struct
 
 from layerwatch.detectors.drift.adwin import AdwinState, AdwinTest
-from layerwatch.detectors.drift.base import RECOVERY, DriftTest, FalseAlarmBudget
+from layerwatch.detectors.drift.base import RECOVERY, Caution, DriftTest, FalseAlarmBudget
 from layerwatch.detectors.drift.mix import MixState, MixTest
 from layerwatch.detectors.drift.tail import TailState, TailTest
 from layerwatch.monitor.config.drift import DriftSettings
 from layerwatch.monitor.records.baseline import Baseline
 from layerwatch.monitor.records.incident import RisenClass, Signal
 from layerwatch.monitor.watcher.drift.flags import Flag
+from layerwatch.monitor.watcher.drift.habits import Habits, HabitsState
 
 # Each signal's part of the false-incident budget. A message feeds the tests of all traffic and those of
 # one segment, so the segments' part does not depend on their number.
@@ -19,6 +23,8 @@ BUDGET: dict[Signal, float] = {"ood": 0.7, "confidence": 0.1, "class_mix": 0.1, 
 _SEGMENTS_BUDGET = 0.2
 _MEMORY = 5_000  # messages; half are forgotten each time that it is full
 _SEGMENTS_MEMORY = 20_000  # for all of them together
+_REST_ROWS = 500
+_WIDELY_FLAGGED = 1.25  # times the widest tail; a baseline with more flags gets a bin for them
 
 
 # Checkpoints store these two as arrays, so their fields must keep this order.
@@ -55,6 +61,9 @@ class ScopeState:
     history: list[TestedMessage] = field(default_factory=list)
     ood_is_over: bool = False  # that test has alarmed, and then found traffic normal
     probation: int = 0  # messages to test before the scope may count as normal
+    habits: HabitsState = field(default_factory=HabitsState)
+    left_out: list[str] = field(default_factory=list)  # the drifting segments, of all traffic
+    rest_classes: list[int] = field(default_factory=list)  # the class counts of the other segments
 
 
 class Scope:
@@ -79,7 +88,13 @@ class Scope:
             )
             for signal, share in BUDGET.items()
         }
-        self._ood = TailTest(norm.scores, budgets["ood"], state.ood)
+        flag_rate, widest = baseline.usual_flag_rate, norm.scores.ranks[0] / (norm.scores.rows + 1)
+        self._has_flag_bin = bool(
+            baseline.flag_rate and norm is baseline.everything and _WIDELY_FLAGGED * widest < flag_rate < 1
+        )
+        self._ood = TailTest(
+            norm.scores, budgets["ood"], state.ood, flag_rate if self._has_flag_bin else None
+        )
         tests: dict[Signal, DriftTest] = {"ood": self._ood}
         # A segment's confidence and classes differ from the whole's by nature.
         if "confidence" in settings.extra_signals and own and own.doubts:
@@ -90,13 +105,44 @@ class Scope:
         if "adwin" in settings.extra_signals:
             tests["adwin"] = AdwinTest(norm.scale, budgets["adwin"], self._memory, state.adwin)
         self.tests = tests
+        tails: dict[str, TailTest] = {s: test for s, test in tests.items() if isinstance(test, TailTest)}
+        self._habits = Habits(tails, self._counts if self._mix else None, flag_rate, not own, state.habits)
+        self._expect_classes()
+        self.has_ended_period = False  # with the last block
 
-    def would_alarm(self) -> bool:
+    def would_alarm(self, caution: Caution) -> bool:
         """Whether the pending messages would raise the main alarm, which need not wait for a full block."""
-        return self._ood.would_alarm(self.norm.scores.bins([message.score for message in self.pending]))
+        if not self.history and not self._habits.is_settled:
+            return False
+        values = self.norm.scores.bins([message.score for message in self.pending])
+        if self._has_flag_bin:
+            values = _with_flag_bin(values, [message.flag is not None for message in self.pending])
+        return self._ood.would_alarm(values, caution)
 
-    def test_pending(self, has_all_traffic: bool = True) -> list[Signal]:
-        """Returns the signals that alarm. The class mix means nothing while a segment is left out."""
+    def needs_classes(self, left_out: list[str]) -> bool:
+        """Whether the class mix needs to be told what it is without those segments."""
+        state = self._state
+        if self._mix is None or self._mix.drifting:
+            return False
+        is_rough = bool(left_out) and sum(state.rest_classes) < _REST_ROWS and not state.habits.in_round
+        return left_out != state.left_out or is_rough
+
+    def leave_out(self, segments: list[str], rest: list[str | None]) -> None:
+        """Segments differ in their classes, so the mix of the `rest` is compared with its own past."""
+        counts = Counter(self._classes.get(label, len(self._classes)) for label in rest)
+        self._state.left_out = segments
+        self._state.rest_classes = [counts[i] for i in range(len(self._counts))] if segments else []
+        self._expect_classes()
+
+    def _expect_classes(self) -> None:
+        if self._mix and (rest := self._state.rest_classes):
+            self._mix.expect(rest, max(1, sum(rest)))
+        elif self._mix:
+            rows, lately = sum(self._counts), np.array(self._state.habits.levels["class_mix"].shares)
+            self._mix.expect(np.maximum(self._counts, lately * rows), rows)
+
+    def test_pending(self, caution: Caution) -> list[Signal]:
+        """Returns the signals that alarm."""
         norm, block = self.norm, self.pending.copy()
         self.pending.clear()
         self._state.probation = max(0, self._state.probation - len(block))
@@ -116,13 +162,25 @@ class Scope:
                 block, *map(values.__getitem__, BUDGET), strict=True
             )
         ]
+        flags, last = [m.flag is not None for m in block], block[-1]
+        if self._has_flag_bin:
+            values["ood"] = _with_flag_bin(values["ood"], flags)
+        if not self._habits.is_settled and not self._ood.drifting:
+            self._habits.meet(len(block), last.position)
         alarms = []
         for signal, test in self.tests.items():
-            if (has_all_traffic or signal != "class_mix" or test.drifting) and test.update(values[signal]):
+            if test.update(values[signal], caution):
                 if signal == "ood":
                     self._state.ood_is_over = not test.drifting
                 if test.drifting:
                     alarms.append(signal)
+        if self._state.probation or any(test.drifting for test in self.tests.values()):
+            self._habits.add_drifting(values, last.time)
+            self.has_ended_period = False
+        else:
+            self.has_ended_period = self._habits.add(values, sum(flags), last.position, last.time)
+        if self.has_ended_period:
+            self._expect_classes()
         return alarms
 
     @property
@@ -136,17 +194,24 @@ class Scope:
 
     def split(self, signal: Signal) -> tuple[list[TestedMessage], list[TestedMessage]]:
         """The remembered messages before and since the change that `signal` has just found."""
-        age = self.tests[signal].age([getattr(message, signal) for message in self.history])
+        values = [getattr(message, signal) for message in self.history]
+        if signal == "ood" and self._has_flag_bin:
+            values = _with_flag_bin(values, [message.flagged for message in self.history])
+        age = self.tests[signal].age(values)
         return self.history[:-age], self.history[-age:]
 
     def risen_classes(self, since: list[TestedMessage]) -> list[RisenClass]:
         """Just after a class-mix alarm. A null class stands for those past the baseline's limit."""
-        labels = [*self._classes, None]
+        labels, counts = [*self._classes, None], self._state.rest_classes or self._counts
         return [
             {
                 "class": labels[i],
-                "share_before": round(self._counts[i] / sum(self._counts), 4),
+                "share_before": round(counts[i] / max(1, sum(counts)), 4),
                 "share_after": round(sum(message.class_mix == i for message in since) / len(since), 4),
             }
             for i in (self._mix.risen if self._mix else ())
         ]
+
+
+def _with_flag_bin(bins: Sequence[int], flags: Sequence[bool]) -> list[int]:
+    return [value + 1 if value else int(flagged) for value, flagged in zip(bins, flags, strict=True)]

@@ -10,19 +10,23 @@ from operator import attrgetter
 from typing import Literal
 
 from layerwatch.detectors.drift.base import BLOCK
+from layerwatch.detectors.drift.dispersion import STRETCH
 from layerwatch.detectors.drift.tail import TailState
-from layerwatch.monitor.config.drift import DriftSettings
+from layerwatch.monitor.config.drift import DAY_MS, DriftSettings
 from layerwatch.monitor.records.alerts import Alert
 from layerwatch.monitor.records.baseline import Baseline
 from layerwatch.monitor.records.incident import IncidentRecord, Reason, Signal
 from layerwatch.monitor.records.scores import ScoredMessage
 from layerwatch.monitor.records.surge import SurgeRecord
+from layerwatch.monitor.watcher.drift.ageing import Ageing
 from layerwatch.monitor.watcher.drift.flags import Flag, FlagSample
 from layerwatch.monitor.watcher.drift.incident import Incident, Tally
 from layerwatch.monitor.watcher.drift.live import FULL_ROWS, LiveBaseline, LiveMessage, since
-from layerwatch.monitor.watcher.drift.repeats import Repeats
+from layerwatch.monitor.watcher.drift.repeats import FewTexts, Repeats
+from layerwatch.monitor.watcher.drift.rhythm import Rhythm
 from layerwatch.monitor.watcher.drift.scope import PendingMessage, Scope, ScopeState, TestedMessage
 from layerwatch.monitor.watcher.surges.tracker import SurgeEvent, Surges, SurgeState
+from layerwatch.times import iso
 
 OTHER_SEGMENTS = "(other)"
 MAX_OPEN = 5  # incidents; a further shift joins the newest
@@ -35,7 +39,6 @@ _PROBATION = 2_000  # messages in which new tests can find again what the slower
 _SAME_SHIFT = 200  # messages; onsets this close may belong to one shift
 _FEW_BEFORE = 30  # messages; with fewer, the rate before is the baseline's
 _SWEEP_MESSAGES = 100  # messages
-_SILENT_MS = 86_400_000
 _MAX_PAUSE_MS = 3_600_000  # the most that a pause in all traffic adds to a segment's silence
 
 
@@ -58,6 +61,9 @@ class DriftState:
     live: list[LiveMessage] = field(default_factory=list)
     accepted: LiveBaseline | None = None
     was_normal: bool = False  # some traffic has matched a baseline
+    rhythm: Rhythm = field(default_factory=Rhythm)
+    ageing: Ageing = field(default_factory=Ageing)
+    few_texts: FewTexts = field(default_factory=FewTexts)
 
 
 class Drift:
@@ -70,6 +76,7 @@ class Drift:
         self._records: list[Alert] = []
         self.surges = Surges(monitor, settings.surges, state.surges)
         self._time = state.latest
+        self._caution = state.rhythm.caution(settings)
         self._source = ""  # a digest of the tested profile and its baseline
         self._tested = self._repeated = 0
         if state.profile:
@@ -113,7 +120,10 @@ class Drift:
                 self._follow_surge(event)
             if (profile != state.profile or state.lead) and not self._is_tested(profile):
                 continue
-            if horizon and not state.repeats.counts(entry["hash"], position, horizon):
+            is_repeat = horizon > 0 and not state.repeats.counts(entry["hash"], position, horizon)
+            if state.few_texts.is_so is not False and state.profile:
+                is_repeat = self._is_rare_repeat(entry["hash"], is_repeat)
+            if is_repeat:
                 self._repeated += 1
             elif state.profile:
                 self._tested += 1
@@ -156,7 +166,7 @@ class Drift:
         terms = _digest(f"({profile!r}, {baseline}, {signals}, {settings.min_ood_share})")
         source = _digest(f"({profile!r}, {baseline})")
         if self._source not in ("", source):
-            state.live = []
+            state.live, state.few_texts = [], FewTexts()
             for incident in state.incidents:
                 incident.new_profile_at = incident.running.tested
         state.profile, self._source = profile, source
@@ -192,8 +202,19 @@ class Drift:
         others = {s for s, held in self._incident_of.items() if s is not None and held is not incident}
         return [message for message in since(self.state.live, position) if message.segment not in others]
 
+    def _is_rare_repeat(self, text: str, is_repeat: bool) -> bool:
+        """A baseline counts each text once, so traffic of few texts needs one that is made from itself."""
+        state = self.state
+        if state.few_texts.add(text, is_repeat) and not self._incident_of:
+            own = LiveBaseline(self._source, state.position, {})
+            state.accepted = own if state.few_texts.is_so else None
+            self._restart_all()
+        return is_repeat and not state.few_texts.is_so
+
     def _restart_all(self) -> None:
-        self.state.segments, self._scopes = {}, {}
+        """For another baseline, so what was learned about the old one goes too."""
+        state = self.state
+        state.everything, state.segments, state.ageing, self._scopes = ScopeState(), {}, Ageing(), {}
         for segment in (None, *self._incident_of):
             self._restart(segment)
 
@@ -215,7 +236,7 @@ class Drift:
         return segment if has_room else OTHER_SEGMENTS
 
     def _forget_silent_segments(self) -> None:
-        silent = self.state.latest - _SILENT_MS
+        silent = self.state.latest - DAY_MS
         for segment in [name for name, heard in self.state.heard.items() if heard < silent]:
             if segment in self._incident_of:
                 self._release(segment)
@@ -229,7 +250,8 @@ class Drift:
     def _restart(self, segment: str | None) -> Scope:
         """New tests. Those of a scope that holds an incident open must first find traffic normal."""
         state = self.state
-        fresh = ScopeState()
+        old = state.everything if segment is None else state.segments.get(segment)
+        fresh = ScopeState(habits=old.habits) if old else ScopeState()
         if (incident := self._incident_of.get(segment)) and "ood" in incident.signals:
             fresh.ood = TailState.in_doubt()
         elif incident:
@@ -251,17 +273,54 @@ class Drift:
         if len(live) >= FULL_ROWS * 1.25:
             del live[:-FULL_ROWS]
         live.append(LiveMessage(position, self._time, score, doubt, prediction, flag is not None, segment))
+        rhythm = self.state.rhythm
+        rhythm.waiting += 1
+        if rhythm.waiting >= STRETCH:
+            self._end_stretch()
         if self.state.accepted and (accepted := self._accepted) and accepted.baseline is None:
             return
         message = PendingMessage(score, doubt, prediction, flag, position, self._time)
         if segment not in drifting or not self._is_excluded(segment):
             (scope := self._scopes[None]).pending.append(message)
-            if len(scope.pending) >= BLOCK or (flag and scope.would_alarm()):
-                self._test_block(scope, has_all_traffic=not any(map(self._is_excluded, drifting)))
+            if len(scope.pending) >= BLOCK or (flag and scope.would_alarm(self._caution)):
+                self._leave_out_drifting_segments(scope)
+                self._test_block(scope)
         if segment is not None:
             (scope := self._scopes.get(segment) or self._restart(segment)).pending.append(message)
-            if len(scope.pending) >= _SEGMENT_BLOCK or (flag and scope.would_alarm()):
+            if len(scope.pending) >= _SEGMENT_BLOCK or (flag and scope.would_alarm(self._caution)):
                 self._test_block(scope)
+
+    def _end_stretch(self) -> None:
+        state = self.state
+        state.rhythm.add_time(state.latest)
+        if len(state.live) >= STRETCH and not self._incident_of:  # a drift's comings and goings are no bursts
+            state.rhythm.add_bursts(state.live[-STRETCH:], self._usual.everything)
+        self._caution = state.rhythm.caution(self._settings)
+
+    def _leave_out_drifting_segments(self, scope: Scope) -> None:
+        left_out = sorted([s for s in self._incident_of if s is not None and self._is_excluded(s)])
+        if scope.needs_classes(left_out):
+            scope.leave_out(left_out, [m.prediction for m in self.state.live if m.segment not in left_out])
+
+    def _tell_of_ageing(self) -> None:
+        state, usual = self.state, self._usual
+        rate = state.everything.habits.flag_rate
+        if rate is not None and state.ageing.is_due(rate, usual, self._time):
+            id = _digest(f"({self._monitor!r}, 'ageing', {self._time}, {state.position})")
+            self._records.append(
+                {
+                    "schema": 1,
+                    "type": "ageing",
+                    "id": id,
+                    "idempotency_key": f"{id}/ageing",
+                    "monitor": self._monitor,
+                    "profile": state.profile,
+                    "position": state.position,
+                    "time": iso(self._time),
+                    "rate_before": round(usual.usual_flag_rate, 4),
+                    "rate_after": round(rate, 4),
+                }
+            )
 
     def _is_excluded(self, segment: str | None) -> bool:
         """A drifting segment is kept from the tests of all traffic, unless it is part of a wider shift.
@@ -271,11 +330,13 @@ class Drift:
         incident = self._incident_of[segment]
         return segment is not None and not (None in incident.holding and len(incident.segments) > 1)
 
-    def _test_block(self, scope: Scope, has_all_traffic: bool = True) -> None:
+    def _test_block(self, scope: Scope) -> None:
         incident = self._incident_of.get(scope.segment)
         block = scope.pending.copy()
-        alarms = scope.test_pending(has_all_traffic)
+        alarms = scope.test_pending(self._caution)
         if scope.segment is None:
+            if scope.has_ended_period:
+                self._tell_of_ageing()
             for held_by_surges in [each for each in self.state.incidents if not each.holding]:
                 self._count_all_traffic(held_by_surges)
                 held_by_surges.strange = held_by_surges.running

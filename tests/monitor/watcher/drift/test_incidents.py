@@ -147,10 +147,12 @@ def test_a_small_segments_drift_is_its_own_incident_and_hides_no_later_one(seed)
 
 def test_a_segment_too_small_to_move_the_whole_has_figures_of_its_own(traffic):
     stream, tenants = Stream(min_ood_share=0.03), ["small", *TENANTS * 10]
-    stream.send(traffic(10_000, {"small": 0.6}, segments=tenants) + traffic(500, segments=["small"]))
+    stream.send(traffic(10_000, {"small": 0.6}, segments=tenants))
+    assert stream.ledger.drift.updates()[0]["ood_share"] == pytest.approx(0.6, abs=0.1)
+    stream.send(traffic(500, segments=["small"]))
     _, resolved = stream.incidents
     assert (resolved["scope"], resolved["segments"]) == ("segments", ["small"])
-    assert resolved["ood_share"] == pytest.approx(0.6, abs=0.1)
+    assert resolved["end_position"] == pytest.approx(10_000, abs=32)  # two of a segment's blocks
 
 
 @pytest.mark.parametrize("seed", range(4))

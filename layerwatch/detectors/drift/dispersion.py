@@ -1,0 +1,78 @@
+"""Measures how far messages come in bursts, by the overdispersion of counts (as in Noufaily et al., 2013)."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+STRETCH = 64  # messages
+_KEPT = 1 - 1 / 128  # of the sums, at each stretch
+_DEVIATIONS = 2.5  # that chance may give
+_NEIGHBOUR_DEVIATIONS = 2.0
+_FEW = 4  # pairs of stretches; with fewer, none can be spared
+
+
+@dataclass
+class Dispersion:
+    """Compares the counts of each stretch with the last one's, so that a slow change adds nothing.
+
+    >>> dispersion = Dispersion()
+    >>> for topic in "abcd":
+    ...     dispersion.add({topic: 64})
+    >>> dispersion.factor > 50
+    True
+    """
+
+    last: dict[str, int] = field(default_factory=dict)
+    pairs: int = 0
+    observed: float = 0.0  # the sum of squared differences
+    largest: float = 0.0  # of its terms, which may be a real step in the traffic
+    expected: float = 0.0  # the sum's mean, if messages are independent
+    variance: float = 0.0  # and about its variance
+
+    def add(self, counts: Mapping[str, int]) -> None:
+        """`counts` are those of each kind of message in one stretch."""
+        last, self.last = self.last, dict(counts)
+        if not last:
+            return
+        total = sum(last.values()) + sum(counts.values())
+        observed = expected = variance = 0.0
+        for kind in last | self.last:
+            before, after = last.get(kind, 0), counts.get(kind, 0)
+            mean = (both := before + after) * (total - both) / (total - 1)
+            observed += (after - before) ** 2
+            expected += mean
+            variance += 4 * mean * mean
+        self.pairs += 1
+        self.observed = self.observed * _KEPT + observed
+        self.largest = max(self.largest * _KEPT, observed)
+        self.expected = self.expected * _KEPT + expected
+        self.variance = self.variance * _KEPT**2 + variance
+
+    @property
+    def factor(self) -> float:
+        """How many times more counts vary than those of independent messages; 1 if that may be chance."""
+        observed = self.observed - (self.largest if self.pairs >= _FEW else 0)
+        is_sure = observed > self.expected + _DEVIATIONS * math.sqrt(self.variance)
+        return observed / self.expected if is_sure else 1.0
+
+
+@dataclass
+class Neighbours:
+    """The correlation of each value with the next. It shows bursts far sooner, but not how long they are."""
+
+    stretches: int = 0
+    total: float = 0.0
+
+    def add(self, stretch: Sequence[float]) -> None:
+        centred = np.array(stretch) - np.mean(stretch)
+        self.stretches += 1
+        if spread := float(centred @ centred):
+            self.total += float(centred[1:] @ centred[:-1]) / spread + 1 / len(stretch)  # its bias
+
+    @property
+    def correlation(self) -> float:
+        """0 if it may be chance."""
+        is_sure = self.total > _NEIGHBOUR_DEVIATIONS * math.sqrt(self.stretches / STRETCH)
+        return self.total / self.stretches if is_sure else 0.0

@@ -1,0 +1,60 @@
+"""How fast messages come, and how far in bursts. Both decide how much evidence an alarm needs."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from layerwatch.detectors.drift.base import Caution
+from layerwatch.detectors.drift.dispersion import STRETCH, Dispersion, Neighbours
+from layerwatch.monitor.config.drift import DAY_MS, DriftSettings
+from layerwatch.monitor.records.baseline import Norm
+from layerwatch.monitor.watcher.drift.live import LiveMessage
+
+_KEPT = 0.999  # of the pace's sums at each stretch
+_FIRST_STRETCHES = 64
+# Bursts are heavier in the tail than their variance says. A burst of one class is only partly one of scores.
+_SCORE_BURSTS, _CLASS_BURSTS, _MIX_BURSTS = 1.5, 0.5, 2.0
+
+
+@dataclass
+class Rhythm:
+    waiting: int = 0  # messages since the last stretch
+    last_time: int | None = None
+    messages: float = 0.0  # lately
+    millis: float = 0.0  # that those took
+    scores: Dispersion = field(default_factory=Dispersion)
+    neighbours: Neighbours = field(default_factory=Neighbours)
+    doubts: Dispersion = field(default_factory=Dispersion)
+    classes: Dispersion = field(default_factory=Dispersion)
+
+    def add_time(self, time: int) -> None:
+        """Ends a stretch."""
+        if self.last_time is not None:
+            self.messages = self.messages * _KEPT + self.waiting
+            self.millis = self.millis * _KEPT + time - self.last_time
+        self.waiting, self.last_time = 0, time
+
+    def add_bursts(self, stretch: list[LiveMessage], norm: Norm) -> None:
+        self.scores.add(_counts([message.score > norm.scores.cuts[0] for message in stretch]))
+        if self.neighbours.stretches < _FIRST_STRETCHES:
+            self.neighbours.add([message.score for message in stretch])
+        if norm.doubts:
+            self.doubts.add(_counts([message.doubt > norm.doubts.cuts[0] for message in stretch]))
+            self.classes.add(Counter([message.prediction or "" for message in stretch]))
+
+    def caution(self, settings: DriftSettings) -> Caution:
+        """Messages that all have one time have no pace, so only the budget in messages holds for them."""
+        allowed = self.millis / (settings.days_per_false_incident * DAY_MS or 1e-9)
+        spent = self.messages / settings.messages_per_false_incident
+        classes = self.classes.factor - 1
+        scores = max(self.scores.factor, self.doubts.factor) - 1
+        if self.neighbours.stretches < _FIRST_STRETCHES:  # bursts count as long until that can be measured
+            scores = max(scores, self.neighbours.correlation * STRETCH)
+        return Caution(
+            spending=min(1.0, allowed / spent) if allowed else 1.0,
+            bursts=1 + max(_SCORE_BURSTS * scores, _CLASS_BURSTS * classes),
+            class_bursts=1 + _MIX_BURSTS * classes,
+        )
+
+
+def _counts(is_high: list[bool]) -> dict[str, int]:
+    return {"high": sum(is_high), "low": len(is_high) - sum(is_high)}
