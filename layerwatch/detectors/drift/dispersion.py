@@ -9,7 +9,6 @@ import numpy as np
 STRETCH = 64  # messages
 _KEPT = 1 - 1 / 128  # of the sums, at each stretch
 _DEVIATIONS = 2.5  # that chance may give
-_NEIGHBOUR_DEVIATIONS = 2.0
 _FEW = 4  # pairs of stretches; with fewer, none can be spared
 
 
@@ -74,5 +73,5 @@ class Neighbours:
     @property
     def correlation(self) -> float:
         """0 if it may be chance."""
-        is_sure = self.total > _NEIGHBOUR_DEVIATIONS * math.sqrt(self.stretches / STRETCH)
+        is_sure = self.total > _DEVIATIONS * math.sqrt(self.stretches / STRETCH)
         return self.total / self.stretches if is_sure else 0.0

@@ -10,7 +10,7 @@ from layerwatch.monitor.records.baseline import Norm
 from layerwatch.monitor.watcher.drift.live import LiveMessage
 
 _KEPT = 0.999  # of the pace's sums at each stretch
-_FIRST_STRETCHES = 64
+_FIRST_STRETCHES = 48
 # Bursts are heavier in the tail than their variance says. A burst of one class is only partly one of scores.
 _SCORE_BURSTS, _CLASS_BURSTS, _MIX_BURSTS = 1.5, 0.5, 2.0
 
@@ -33,10 +33,12 @@ class Rhythm:
             self.millis = self.millis * _KEPT + time - self.last_time
         self.waiting, self.last_time = 0, time
 
-    def add_bursts(self, stretch: list[LiveMessage], norm: Norm) -> None:
-        self.scores.add(_counts([message.score > norm.scores.cuts[0] for message in stretch]))
+    def add_bursts(self, stretch: list[LiveMessage], norm: Norm, is_drifting: bool) -> None:
         if self.neighbours.stretches < _FIRST_STRETCHES:
             self.neighbours.add([message.score for message in stretch])
+        if is_drifting:  # its comings and goings are no bursts
+            return
+        self.scores.add(_counts([message.score > norm.scores.cuts[0] for message in stretch]))
         if norm.doubts:
             self.doubts.add(_counts([message.doubt > norm.doubts.cuts[0] for message in stretch]))
             self.classes.add(Counter([message.prediction or "" for message in stretch]))

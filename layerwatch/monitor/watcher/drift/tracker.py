@@ -293,8 +293,8 @@ class Drift:
     def _end_stretch(self) -> None:
         state = self.state
         state.rhythm.add_time(state.latest)
-        if len(state.live) >= STRETCH and not self._incident_of:  # a drift's comings and goings are no bursts
-            state.rhythm.add_bursts(state.live[-STRETCH:], self._usual.everything)
+        if len(state.live) >= STRETCH:
+            state.rhythm.add_bursts(state.live[-STRETCH:], self._usual.everything, bool(self._incident_of))
         self._caution = state.rhythm.caution(self._settings)
 
     def _leave_out_drifting_segments(self, scope: Scope) -> None:
