@@ -52,7 +52,7 @@ def delays(pool: Pool, trials: int, **settings: float) -> Iterator[tuple]:
             rows = np.concatenate(
                 [trial.clean(_WARM_UP), trial.mixed(_DRIFT_RUN, share), trial.clean(_AFTER)]
             )
-            records = [r for r in trial.drift.observe("profile", trial.entries(rows)) if "state" in r]
+            records = trial.incidents(rows)
             end = _WARM_UP + _DRIFT_RUN
             ours.append(_delay([r["position"] for r in records if r["state"] == "opened"]))
             theirs.append(_delay(_adwin_alarms(trial, rows[:end])))

@@ -29,7 +29,8 @@ class Trial:
         self.p_values = Conformal(scores, FALSE_FLAG_RATE).p_values(pool.scores)
         self.flagged = self.p_values <= FALSE_FLAG_RATE
         self._entries = [
-            entry | {"flagged": flag} for entry, flag in zip(pool.entries, self.flagged.tolist(), strict=True)
+            entry | {"p_value": p, "flagged": p <= FALSE_FLAG_RATE}
+            for entry, p in zip(pool.entries, self.p_values.tolist(), strict=True)
         ]
         self.drift = Drift("benchmark", DriftSettings(repeat_horizon=0, **settings), DriftState())
         self.drift.baseline("profile", self.baseline)
@@ -41,7 +42,11 @@ class Trial:
 
     def feed(self, rows: np.ndarray) -> list[dict]:
         """Returns the incidents that open."""
-        return [r for r in self.drift.observe("profile", self.entries(rows)) if r.get("state") == "opened"]
+        return [record for record in self.incidents(rows) if record["state"] == "opened"]
+
+    def incidents(self, rows: np.ndarray) -> list[dict]:
+        """Their openings and resolutions, without surges and other notices."""
+        return [r for r in self.drift.observe("profile", self.entries(rows)) if r["type"] == "incident"]
 
     def clean(self, count: int) -> np.ndarray:
         return self.chance.choice(self.normal, count)
