@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby, repeat
+from itertools import chain, groupby, repeat
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -139,10 +139,12 @@ def _size(entries: Sequence[ScoredMessage]) -> int:
 
 
 def _merged(parts: list[tuple[Batch, list[ScoredMessage]]]) -> list[Run]:
-    if len(parts) <= 1:
-        return [Run(batch.profile, entries) for batch, entries in parts]
+    """The sorts are stable, so the source decides a tie."""
+    parts.sort(key=lambda part: part[0].source)
+    if len(profiles := {batch.profile for batch, _ in parts}) == 1:  # as nearly always, and faster
+        return [Run(profiles.pop(), sorted(chain(*(entries for _, entries in parts)), key=place_of))]
     rows: list[tuple[Place, str, ScoredMessage]] = []
-    for batch, entries in sorted(parts, key=lambda part: part[0].source):
+    for batch, entries in parts:
         rows += zip(map(place_of, entries), repeat(batch.profile), entries)
-    rows.sort(key=itemgetter(0))  # stable, so the source decides a tie
+    rows.sort(key=itemgetter(0))
     return [Run(profile, [entry for _, _, entry in run]) for profile, run in groupby(rows, itemgetter(1))]

@@ -216,6 +216,14 @@ def test_a_new_profile_takes_over_at_its_first_message_in_event_time():
     assert watched.ledger.state.drift.profile == "second"
 
 
+def test_two_profiles_that_score_side_by_side_are_merged():
+    watched = Watched(2)
+    watched.score(0, 0, [1, 3, 5])
+    watched.writer = RecordWriter(SETTINGS, "second")
+    watched.score(1, 0, [2, 3, 4])
+    assert watched.tested == [(1, 0, 0), (2, 0, 1), (3, 1, 0), (3, 1, 1), (4, 2, 1)]
+
+
 def test_a_restart_goes_on_where_retention_has_taken_waiting_records(caplog):
     watched = Watched(2)
     watched.score(0, 0, [1])
