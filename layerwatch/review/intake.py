@@ -10,7 +10,7 @@ from layerwatch.review.search import folded, phrase
 from layerwatch.text import digest, joined
 
 HOUR = 3_600_000
-_EXAMPLE_CHARS, _EXAMPLE_BYTES = 160, 200  # scorers cut a surge's texts to the one, the watcher to the other
+_EXAMPLE_BYTES = 160  # the watcher cuts a surge's texts to this much UTF-8
 _SNIPPET_CHARS = 240
 _SAME_SCORE = 0.01  # a text's score varies a little with its batch, and may be rounded on its way
 
@@ -87,7 +87,7 @@ def is_cut(example: str) -> bool:
 
 
 def _as_example(text: str) -> str:
-    return text[:_EXAMPLE_CHARS].encode()[:_EXAMPLE_BYTES].decode(errors="ignore")
+    return text.encode()[:_EXAMPLE_BYTES].decode(errors="ignore")
 
 
 def _event_time(review: ReviewRecord, now: int) -> int:
