@@ -5,6 +5,7 @@ No single word has to rise, so this finds a small topic that is made of usual wo
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import log
 from typing import NamedTuple
 from zlib import crc32
 
@@ -16,7 +17,7 @@ from layerwatch.detectors.surges.counts import MIN_HITS
 
 _TEXTS, _CELLS, _WORDS = 1024, 4096, 20
 _CORE = 10  # the nearest texts, whose shared words replace those of the query
-_SIZES = (12, 16, 24, 32, 48)  # of a neighbourhood
+_SIZES = (12, 16, 20, 24, 32, 40, 48)  # of a neighbourhood
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Bank:
     """The latest texts, each as the hashes of its first words."""
 
     ring: list[bytes] = field(default_factory=list)
+    weights: list[float] = field(default_factory=list)  # one for each in `ring`
     added: int = 0
 
 
@@ -51,12 +53,14 @@ class Neighbours:
     def __len__(self) -> int:
         return len(self._bank.ring)
 
-    def add(self, words: Sequence[str]) -> None:
+    def add(self, words: Sequence[str], p_value: float) -> None:
+        """A stranger text is nearer to all others, which keeps usual texts out of a new topic's cluster."""
         bank = self._bank
         column, cells = bank.added % _TEXTS, sorted({_cell(word) for word in words[:_WORDS]})
         if column < len(bank.ring):
             self._mark(column, 0)
         bank.ring[column : column + 1] = [np.array(cells, "<u2").tobytes()]
+        bank.weights[column : column + 1] = [round((-log(min(max(p_value, 0.01), 0.5))) ** 0.5, 1)]
         bank.added += 1
         self._mark(column, 1)
 
@@ -96,7 +100,7 @@ class Neighbours:
         cells = self._cells(column).astype(np.intp)
         self._has[cells, column] = value
         self._frequency[cells] += 1 if value else -1
-        self._norms[column] = (len(cells) + 1) ** 0.5
+        self._norms[column] = (len(cells) + 1) ** 0.5 / self._bank.weights[column]
 
 
 def newest_cluster(nearest: Sequence[int], eligible: set[int], texts: int) -> Cluster:

@@ -58,7 +58,9 @@ def test_neighbours_are_found_by_age_once_the_ring_has_wrapped():
     chance, neighbours = np.random.default_rng(0), Neighbours(bank := Bank())
     ages = list(range(1, 200, 20))
     for age in range(1100, 0, -1):
-        neighbours.add([f"w{n}" for n in chance.integers(300, size=6)] + ["new", "topic"] * (age in ages))
+        neighbours.add(
+            [f"w{n}" for n in chance.integers(300, size=6)] + ["new", "topic"] * (age in ages), 0.1
+        )
     nearest = neighbours.nearest()
     assert sorted(nearest[:10]) == ages
     assert Neighbours(bank).nearest() == nearest
@@ -69,7 +71,7 @@ def test_neighbours_are_found_by_age_once_the_ring_has_wrapped():
 def test_texts_that_are_all_alike_make_no_cluster():
     neighbours = Neighbours(Bank())
     for number in range(300):
-        neighbours.add(["same", f"w{number}"])
+        neighbours.add(["same", f"w{number}"], 0.1)
     assert newest_cluster(neighbours.nearest(), set(range(300)), 300).evidence == 0
 
 

@@ -131,7 +131,7 @@ class History:
         self._state.recent.append(kept)
         self._count(kept, terms, cells)
         if kept.is_strange:
-            self._neighbours.add(terms.words)
+            self._neighbours.add(terms.words, kept.p_value)
         return self.recent[-1]
 
     def rising(self, evidence: float) -> list[str]:
