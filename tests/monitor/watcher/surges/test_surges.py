@@ -164,7 +164,7 @@ def test_a_busy_monitor_weighs_a_sample_and_ignores_a_seconds_burst(watched, wri
 def test_restarts_change_nothing(watched, write):
     (restarted := copy(watched)).restart()
     restarted.events = []
-    texts = write(200) + write(700, 0.5) + write(200, 0.5, lambda: RETWEET) + write(400)
+    texts = write(200) + write(700, 0.5) + write(200, 0.5, lambda: RETWEET) + write(800)
     fields = {
         text: {"p_value": write.chance.random(), "author": str(write.chance.integers(400))} for text in texts
     }
