@@ -53,6 +53,7 @@ message:                      # see docs/messages.md
   text: text                  # JMESPath to a string or a list of them; the default also reads `instances`
   text_pair: text_pair        # JMESPath to the second text, or a list of them, for classifiers of pairs
   segment:                    # JMESPath to a tenant, language or the like; each gets its own rate and tests
+  author:                     # JMESPath to a user's id, so that one person cannot make a surge
   fields: []                  # copied to the review record: a list of paths, or {name: JMESPath}
   headers: []                 # Kafka headers that are copied to the review record
   max_bytes: 2097152          # a larger value is a dead letter
@@ -84,15 +85,23 @@ cache:
 
 window:
   seconds: 60                 # a window's length
-  grace_seconds: 5            # wait this much event time for late messages; later ones revise the window
-  stall_seconds: 120          # stop waiting for a partition whose scorer has been silent this long
+  grace_seconds: 5            # wait this much event time for late messages; later ones revise the window.
+                              # Alerts wait as long for an idle partition, up to 5 seconds
+  stall_seconds: 120          # windows and alerts stop waiting for a partition that gives nothing this long
 
 drift:                        # see docs/alerts.md
   messages_per_false_incident: 1000000  # on clean traffic, for all signals and segments together
+  days_per_false_incident: 30 # the stricter of the two budgets applies; 0 turns this one off
   min_ood_share: 0.003        # OOD traffic up to this share counts as clean; raise it on a busy monitor
   extra_signals: [confidence, class_mix, adwin]  # which to run besides `ood`, which is always on
   repeat_horizon: 2000        # the tests count a text once in this many messages; 0 is off, 10000 the most
   max_segments: 20            # up to 100; further segments are pooled as "(other)"
+  surges:                     # see docs/surges.md
+    enabled: true             # false also keeps unflagged texts off the scores topic
+    max_per_second: 10        # a busier monitor samples this many messages a second
+    major_share: 0.2          # a surge opens an incident once it is this far above its earlier share,
+    major_messages: 250       # for this many of its messages,
+    major_seconds: 120        # and for this long
 
 webhook:                      # gets a POST when an incident opens, is updated and resolves
   url:                        # better set as LAYERWATCH_WEBHOOK__URL

@@ -12,6 +12,9 @@ from layerwatch.detectors.registry import DETECTORS
 from layerwatch.monitor.config.settings import ReviewSettings, Settings
 from layerwatch.monitor.messages.undecodable import CAUSES
 from layerwatch.monitor.metrics import Metrics
+from layerwatch.monitor.records.ageing import AgeingRecord
+from layerwatch.monitor.records.incident import IncidentRecord
+from layerwatch.monitor.records.surge import SurgeRecord
 from layerwatch.monitor.scorer.metrics import ScorerMetrics
 from layerwatch.monitor.watcher.metrics import WatcherMetrics
 from layerwatch.monitor.watcher.windows import Window
@@ -52,7 +55,9 @@ def test_the_tables_list_exactly_what_the_code_has():
     common = {"schema", "monitor"}
     assert first_cells(section("reference", "Metrics")) - {"role"} == names
     assert first_cells(section("reference", "Window")) == record.keys() - common
-    assert first_cells(section("reference", "Incident")) == one_incident("refund")[0].keys() - common
+    for heading, kind in {"Incident": IncidentRecord, "Surge": SurgeRecord, "Ageing": AgeingRecord}.items():
+        assert first_cells(section("reference", heading)) == kind.__annotations__.keys() - common
+    assert one_incident("refund")[0].keys() <= IncidentRecord.__annotations__.keys()
     assert first_cells(section("messages", "Dead letters")) == {"cause", *CAUSES}
     (group,) = yaml.safe_load((DASHBOARDS / "prometheus" / "rules.yaml").read_text())["groups"]
     assert re.findall(r"## (\w+)", page("runbooks")) == [rule["alert"] for rule in group["rules"]]

@@ -57,9 +57,9 @@ class ReviewSettings(Section):
     max_per_hour: int | None = Field(None, ge=1, le=100_000)
     sample_rate: float = Field(0, ge=0, le=1)
 
-    def link(self, kind: Literal["incident", "surge"], id: str) -> str:
-        """Where the console shows one of them."""
-        return f"{(self.url or f'http://{self.listen}').rstrip('/')}/#{kind}={id}"
+    def link(self, card: str | None = None) -> str:
+        """The console's address. `card` is as in incident=ID."""
+        return (self.url or f"http://{self.listen}").rstrip("/") + (f"/#{card}" if card else "/")
 
 
 class LogSettings(Section):

@@ -1,6 +1,6 @@
 """The ageing record, which says that traffic has slowly moved away from the baseline."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from layerwatch.monitor.records.fields import Count, Share
 
@@ -10,6 +10,7 @@ class AgeingRecord(TypedDict):
     type: Literal["ageing"]
     id: str
     idempotency_key: str
+    link: NotRequired[str]  # to the console; a replay has none
     monitor: str
     profile: str
     position: Count

@@ -47,6 +47,7 @@ class IncidentRecord(TypedDict):
     acknowledged: NotRequired[bool]
     id: str
     idempotency_key: str
+    link: NotRequired[str]  # to the console; a replay has none
     monitor: str
     profile: str
     signal: Signal

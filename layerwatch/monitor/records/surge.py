@@ -1,6 +1,6 @@
 """The surge record, which the watcher writes when many people suddenly write about one topic."""
 
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 from msgspec import Meta
 
@@ -26,6 +26,7 @@ class SurgeRecord(TypedDict):
     state: Literal["opened", "ended"]
     id: str
     idempotency_key: str
+    link: NotRequired[str]  # to the console; a replay has none
     monitor: str
     position: Count
     time: str

@@ -19,6 +19,7 @@ from layerwatch.monitor.watcher.alert_log import log_alert
 from layerwatch.monitor.watcher.ledger import Ledger, Notice
 from layerwatch.monitor.watcher.metrics import WatcherMetrics
 from layerwatch.monitor.watcher.outbox import Outbox
+from layerwatch.monitor.watcher.receivers import console_link
 
 log = logging.getLogger(__name__)
 
@@ -152,8 +153,10 @@ class Watcher:
     def _publish(self, ledger: Ledger) -> None:
         state = ledger.state
         if state.notices:
-            outputs = list(map(self._output, state.notices))
             alerts = [notice for notice in state.notices if notice["type"] != "window"]
+            for alert in alerts:
+                alert["link"] = console_link(alert, self._settings.review)
+            outputs = list(map(self._output, state.notices))
             state.notices.clear()
             for alert in alerts:  # receivers get nothing before `sync`
                 self._metrics.dropped.inc(len(self._outbox.add(state.outbox, alert)))

@@ -90,7 +90,7 @@ class WatcherMetrics(Collector):
             "segment_drift_active", "1 while a segment's tests find drift", ["segment"], segments
         )
         pages = {
-            (id, page.signal, page.summary, page.topic, self._link("incident", id)): not page.acknowledged
+            (id, page.signal, page.summary, page.topic, self._link(f"incident={id}")): not page.acknowledged
             and (page.reason is None or time.monotonic() < self._shown_until.get(id, 0))
             for id, page in self._pages.items()
         }

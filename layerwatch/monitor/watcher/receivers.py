@@ -63,9 +63,8 @@ def _grafana(settings: GrafanaSettings) -> Receiver | None:
 
 
 def console_link(record: Alert, review: ReviewSettings) -> str:
-    if record["type"] == "ageing":
-        return review.link("incident", "").partition("#")[0]
-    return review.link("surge" if record["type"] == "surge" else "incident", record["id"])
+    kind = record["type"].removesuffix("_update")
+    return review.link(None if kind == "ageing" else f"{kind}={record['id']}")
 
 
 def _lines(record: Alert) -> list[str]:
