@@ -7,6 +7,7 @@ from rich.console import Console
 from layerwatch.demo.traffic import load_traffic
 from layerwatch.demo.view import View
 from tests.support.models import FILMS, OTHERS, STRANGE
+from tests.support.reviews import record
 
 
 def test_the_demo_runs_on_the_embedded_broker_with_a_folder_of_data(cli, model, tmp_path):
@@ -47,6 +48,6 @@ def test_the_sample_is_distinct_and_no_text_is_used_twice():
 def test_a_flagged_text_is_shown_as_text():
     console = Console(file=io.StringIO(), width=100)
     view = View(console, 0.05)
-    view.flags.append({"score": 9, "prediction": "[b]", "confidence": 1, "text": "[/red] \x1b[2J hi"})
+    view.add(record("[/red] \x1b[2J hi", prediction="[b]"))
     console.print(view)
     assert "[/red]  [2J hi" in console.file.getvalue()
