@@ -8,7 +8,8 @@ from layerwatch.detectors.conformal import Conformal
 from layerwatch.monitor.config.drift import DriftSettings
 from layerwatch.monitor.profile.calibration import Calibration
 from layerwatch.monitor.records.baseline import Baseline
-from layerwatch.monitor.watcher.drift.tracker import Drift, DriftState
+from layerwatch.monitor.watcher.drift.state import DriftState
+from layerwatch.monitor.watcher.drift.tracker import Drift
 
 CALIBRATION = 2000
 FALSE_FLAG_RATE = 0.05

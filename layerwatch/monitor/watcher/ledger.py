@@ -20,7 +20,8 @@ from layerwatch.monitor.records.scores import ProgressRecord, ScoredMessage, Sco
 from layerwatch.monitor.records.surge import SurgeRecord
 from layerwatch.monitor.records.window import WindowRecord
 from layerwatch.monitor.watcher.drift.repeats import Repeats
-from layerwatch.monitor.watcher.drift.tracker import Drift, DriftState
+from layerwatch.monitor.watcher.drift.state import DriftState
+from layerwatch.monitor.watcher.drift.tracker import Drift
 from layerwatch.monitor.watcher.event_time import END, EventClock
 from layerwatch.monitor.watcher.ordering import Batch, ReorderBuffer, Run
 from layerwatch.monitor.watcher.outbox import PendingRecord

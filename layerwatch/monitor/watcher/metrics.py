@@ -74,7 +74,7 @@ class WatcherMetrics(Collector):
             self._open_surges = drift.surges.current() if drift else ()
             self._next_surge_look = time.monotonic() + _SURGE_LOOK_SECONDS
         baseline = drift.baseline(drift.state.profile) if drift else None
-        self._usual_flag_rate = baseline.usual_flag_rate if baseline else None
+        self._usual_flag_rate = baseline.window_flag_rate if baseline else None
         self._segments = drift.drifting_segments() if drift else {}
         tested, repeated = drift.take_counts() if drift else (0, 0)
         self._tested.inc(tested)

@@ -9,7 +9,7 @@ import pytest
 from layerwatch.monitor.config.kafka import KafkaSettings
 from layerwatch.monitor.records.incident_text import extent, headline
 from layerwatch.monitor.records.scores import NewerSchema, parse_scorer_record
-from layerwatch.monitor.watcher.drift.tracker import MAX_OPEN
+from layerwatch.monitor.watcher.drift.incidents import MAX_OPEN
 from layerwatch.monitor.watcher.outbox import MAX_PENDING, PendingRecord
 from tests.support.paths import FIXTURES
 from tests.support.streams import Stream, Traffic, baseline
@@ -373,6 +373,15 @@ def test_a_format_2_checkpoint_with_segments_and_an_accuracy_curve_keeps_its_tes
     (incident,) = orjson.loads(saved)["state"]["drift"]["incidents"]
     assert stream.send(traffic(1500, segments=["de"])) == ["resolved"]
     assert stream.incidents[0]["id"] == incident["id"]
+
+
+def test_a_format_3_checkpoint_keeps_its_acknowledged_incident(traffic):
+    saved = gzip.decompress((FIXTURES / "checkpoint-3.json.gz").read_bytes())
+    stream = Stream(baseline(rows=500), checkpoint=gzip.compress(saved))
+    assert_holds_all_of(saved, stream)
+    (id,) = orjson.loads(saved)["state"]["pages"]["by_id"]
+    assert stream.send(traffic(1500)) == ["resolved"]
+    assert (stream.incidents[0]["id"], stream.incidents[0]["acknowledged"]) == (id, True)
 
 
 @pytest.mark.parametrize(

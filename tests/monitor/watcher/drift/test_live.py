@@ -29,6 +29,15 @@ def test_accepted_traffic_is_usual_across_restarts_and_a_further_shift_is_found(
     assert stream.incidents[-1]["rate_before"] == pytest.approx(0.52, abs=0.05)
 
 
+def test_windows_take_their_usual_rate_from_accepted_traffic():
+    stream, traffic = Stream(), Traffic()
+    stream.send(traffic(1000, 0.5))
+    accept(stream)
+    stream.send(traffic(200, 0.5))
+    first, *_, last = (window["usual_flag_rate"] for window in stream.windows())
+    assert (first, last) == (0.05, pytest.approx(0.52, abs=0.05))
+
+
 def test_accepted_traffic_gives_way_to_a_new_profile():
     stream, traffic = Stream(), Traffic()
     stream.send(traffic(500, 0.5))

@@ -10,7 +10,8 @@ from layerwatch.detectors.drift.adwin import Scale
 from layerwatch.detectors.drift.tail import Tail
 from layerwatch.monitor.config.drift import DriftSettings
 from layerwatch.monitor.records.baseline import Norm
-from layerwatch.monitor.watcher.drift.tracker import Drift, DriftState
+from layerwatch.monitor.watcher.drift.state import DriftState
+from layerwatch.monitor.watcher.drift.tracker import Drift
 from layerwatch.monitor.watcher.surges.tracker import Surges
 from tests.support.streams import LABELS, START, baseline
 

@@ -1,0 +1,243 @@
+"""Makes one incident of one shift, from the alarms of the tests and of surges."""
+
+import math
+from bisect import bisect_left
+from dataclasses import replace
+from datetime import datetime
+from operator import attrgetter
+from typing import Literal
+
+from layerwatch.monitor.config.drift import DriftSettings
+from layerwatch.monitor.records.alerts import Alert
+from layerwatch.monitor.records.incident import IncidentRecord, Reason, Signal
+from layerwatch.monitor.records.surge import SurgeRecord
+from layerwatch.monitor.watcher.drift.flags import Flag, FlagSample
+from layerwatch.monitor.watcher.drift.incident import Incident, Tally
+from layerwatch.monitor.watcher.drift.scope import Scope, TestedMessage
+from layerwatch.monitor.watcher.drift.scopes import Scopes
+from layerwatch.monitor.watcher.drift.state import DriftState, digest_key
+from layerwatch.monitor.watcher.surges.tracker import SurgeEvent, Surges
+
+MAX_OPEN = 5  # incidents; a further shift joins the newest
+_SAMPLED_FLAGS = 600  # for all open incidents together
+_SAME_SHIFT = 200  # messages; onsets this close may belong to one shift
+_FEW_BEFORE = 30  # messages; with fewer, the rate before is the baseline's
+
+
+class OpenIncidents:
+    """Opens, joins, counts and resolves them. The records that this gives wait in `records`."""
+
+    def __init__(
+        self, monitor: str, settings: DriftSettings, state: DriftState, scopes: Scopes, surges: Surges
+    ) -> None:
+        self._monitor, self._settings, self._state = monitor, settings, state
+        self._scopes, self._surges = scopes, surges
+        self.records: list[Alert] = []
+        self.time = state.latest  # of the message under test
+
+    def count_all_traffic(self, incident: Incident) -> None:
+        """Add the messages that have come since its last."""
+        start = max(incident.running.position + 1, incident.onset[0])
+        if messages := self._scopes.live_since(start, incident):
+            scope = self._scopes.by_segment[None]
+            incident.running += Tally.of_live(messages, scope.norm.scores, scope.excess)
+            self._sample(incident, {message.position for message in messages if message.flagged})
+
+    def count_segment(
+        self, incident: Incident, scope: Scope, block: list[TestedMessage], flags: list[Flag | None]
+    ) -> None:
+        incident.running += Tally.of(block, scope.excess)
+        for flag in filter(None, flags):
+            incident.sample.offer(flag, self._sample_limit())
+
+    def _sample(self, incident: Incident, positions: set[int]) -> None:
+        recent = self._state.recent
+        first = bisect_left(recent, min(positions, default=math.inf), key=attrgetter("position"))
+        for flag in recent[first:]:
+            if flag.position in positions:
+                incident.sample.offer(flag, self._sample_limit())
+
+    def _open(self) -> Incident:
+        state = self._state
+        key = f"({self._monitor!r}, {self.time}, {state.position})"
+        while any(other.id == digest_key(key) for other in state.incidents):  # one message can open two
+            key += "+"
+        state.incidents.append(incident := Incident(digest_key(key), state.position))
+        for other in state.incidents:
+            other.sample.thin(self._sample_limit())
+        return incident
+
+    def _announce(self, incident: Incident) -> None:
+        incident.update_is_due()  # so that none comes straight after
+        self.records.append(self.record(incident, "opened"))
+
+    def follow_surge(self, event: SurgeEvent) -> None:
+        surge = event.record
+        if event.kind == "major":
+            self._alarm_on_surge(surge)
+            return
+        self.records.append(surge)
+        for incident in [each for each in self._state.incidents if surge["id"] in each.surges]:
+            incident.follow(surge)
+            if event.kind == "ended":
+                incident.surges.remove(surge["id"])
+            if not incident.holding and not incident.surges:
+                if surge["end"] and surge["end_position"] is not None:
+                    end = {"position": surge["end_position"], "time": _millis(surge["end"])}
+                    incident.strange = replace(incident.strange, **end)
+                self.resolve(incident, incident.reason)
+
+    def _alarm_on_surge(self, surge: SurgeRecord) -> None:
+        """A drift that began long before the surge is another shift, and must not hide it."""
+        state, onset = self._state, surge["onset_position"]
+        near = [each for each in state.incidents if onset - _SAME_SHIFT <= each.opened]
+        if joined := near or state.incidents[MAX_OPEN - 1 :]:
+            incident = joined[-1]
+        else:
+            incident = self._open()
+            incident.everywhere, incident.onset = True, (onset, _millis(surge["onset"]))
+            incident.running = Tally(position=onset - 1, time=incident.onset[1])
+            if self._scopes.by_segment:
+                self._note_rate_before(
+                    incident, [m for m in self._scopes.by_segment[None].history if m.position < onset]
+                )
+                incident.from_start = False  # a surge is found against the stream's own past
+                self.count_all_traffic(incident)
+            incident.strange = incident.running
+        incident.surges.append(surge["id"])
+        incident.follow(surge)
+        if "surge" not in incident.signals:
+            incident.signals.append("surge")
+        if joined:
+            self.records.append(self.record(incident, None))
+        else:
+            self._announce(incident)
+
+    def alarm(self, scope: Scope, signals: list[Signal]) -> None:
+        segment = scope.segment
+        before, since = scope.split(signals[0])
+        joined = self._incident_to_join(segment, since[0].position)
+        incident = joined or self._open()
+        if (
+            segment is not None
+            and not incident.segments
+            and self._is_confined_to_segment(incident, scope, since)
+        ):
+            self._clear_all_traffic_alarm(incident)
+        if segment not in incident.holding:
+            self._join(incident, scope, before, since)
+        incident.signals += [signal for signal in signals if signal not in incident.signals]
+        if "class_mix" in signals:
+            incident.risen_classes = scope.risen_classes(scope.split("class_mix")[1])[:10]
+        if joined is None:
+            self._announce(incident)
+
+    def _is_confined_to_segment(self, incident: Incident, scope: Scope, since: list[TestedMessage]) -> bool:
+        """Whether other traffic has been normal since this segment's onset, or the incident's."""
+        if incident.signals[:1] in (["confidence"], ["class_mix"]):
+            return False  # flags cannot tell
+        start = max(min(since[0].position, incident.onset[0] or math.inf), scope.history[0].position)
+        own = {message.position for message in scope.history}
+        rest = [
+            s.flagged
+            for s in self._scopes.by_segment[None].history
+            if s.position >= start and s.position not in own
+        ]
+        rate = self._scopes.usual.usual_flag_rate
+        between = math.sqrt(rate * sum(message.flagged for message in since) / len(since))
+        usual = len(rest) * rate
+        return sum(rest) <= min(len(rest) * between, usual + 3 * math.sqrt(usual) + 1)
+
+    def _clear_all_traffic_alarm(self, incident: Incident) -> None:
+        """One segment explains the alarm on all traffic. The new tests will find any wider shift."""
+        if None in incident.holding:
+            incident.holding.remove(None)
+            incident.everywhere = False
+            del self._scopes.incident_of[None]
+        if None not in self._scopes.incident_of:
+            self._scopes.restart(None)
+
+    def _incident_to_join(self, segment: str | None, onset: int) -> Incident | None:
+        state = self._state
+        if held := self._scopes.incident_of.get(segment) or self._scopes.incident_of.get(None):
+            return held
+        if not state.incidents:
+            return None
+        newest, doubt = state.incidents[-1], max(_SAME_SHIFT, state.position - onset)
+        return newest if onset - doubt <= newest.opened or len(state.incidents) >= MAX_OPEN else None
+
+    def _join(
+        self, incident: Incident, scope: Scope, before: list[TestedMessage], since: list[TestedMessage]
+    ) -> None:
+        """The incident's figures are those of all traffic if that is drifting, and else of its segments."""
+        segment, covered = scope.segment, None in incident.holding
+        if not incident.holding or (segment is None and since[0].position <= incident.opened):
+            if since[0].position <= (incident.onset[0] if incident.surge else incident.opened):
+                incident.onset = since[0].position, since[0].time
+            self._note_rate_before(incident, before)
+            incident.running, incident.sample = Tally(), FlagSample()
+        if segment is None:
+            incident.everywhere = True
+        elif segment not in incident.segments:
+            incident.segments = [*incident.segments, segment][: self._settings.max_segments + 1]
+        incident.holding.append(segment)
+        self._scopes.incident_of[segment] = incident
+        if covered:
+            return
+        if segment is None:  # its own history lacks the segments that drifted first
+            oldest = self._state.live[0].position if self._state.live else math.inf
+            since = [m for m in since if incident.running.position < m.position < oldest]
+        if since:
+            incident.running += Tally.of(since, scope.excess)
+            self._sample(incident, {message.position for message in since})
+        if segment is None:
+            self.count_all_traffic(incident)
+        incident.strange = incident.running
+
+    def _note_rate_before(self, incident: Incident, before: list[TestedMessage]) -> None:
+        is_seen = len(before) >= _FEW_BEFORE
+        flagged = sum(message.flagged for message in before)
+        incident.rate_before = flagged / len(before) if is_seen else self._scopes.usual.usual_flag_rate
+        self._state.was_normal |= is_seen or incident.onset[0] > _SAME_SHIFT
+        incident.from_start = not self._state.was_normal
+
+    def release(self, segment: str | None) -> None:
+        incident = self._scopes.incident_of[segment]
+        # When all traffic is normal again, a small segment would take far longer to show it. One that
+        # is still drifting will soon say so. Only a shift that is one segment's own waits for it.
+        widespread = segment is None and len(incident.segments) > 1
+        for released in list(incident.holding) if widespread else [segment]:
+            incident.holding.remove(released)
+            del self._scopes.incident_of[released]
+            self._scopes.restart(released)
+        if not incident.holding and not incident.surges:
+            self._close(incident)
+
+    def _close(self, incident: Incident) -> None:
+        self.resolve(incident, incident.reason)
+        # Evidence that other tests gathered during this shift must not open another incident.
+        for other in list(self._scopes.by_segment) if incident.everywhere else [None]:
+            if other not in self._scopes.incident_of:
+                self._scopes.restart(other)
+
+    def resolve(self, incident: Incident, reason: Reason) -> None:
+        self._state.incidents.remove(incident)
+        self.records.append(record := self.record(incident, "resolved"))
+        record["reason"], self._state.was_normal = reason, True
+
+    def take_records(self) -> list[Alert]:
+        records, self.records = self.records, []
+        return records
+
+    def _sample_limit(self) -> int:
+        return _SAMPLED_FLAGS // len(self._state.incidents)
+
+    def record(self, incident: Incident, state: Literal["opened", "resolved"] | None) -> IncidentRecord:
+        for surge in self._surges.current() if incident.surges else ():
+            if surge["id"] in incident.surges:
+                incident.follow(surge)
+        return incident.record(state, self._monitor, self._state.profile, self._state.position, self.time)
+
+
+def _millis(time: str) -> int:
+    return round(datetime.fromisoformat(time).timestamp() * 1000)
