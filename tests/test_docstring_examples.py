@@ -52,6 +52,8 @@ def test_the_example_runs(documented, model, members, profile, tmp_path, monkeyp
         texts=REFERENCE[:80],
         training_texts=REFERENCE[:80],
         unseen_texts=CALIBRATION[:120],
+        unseen=CALIBRATION[:120],
+        last_week=NORMAL,
         labelled=[Row(text, str(len(text) % 2)) for text in CALIBRATION[:120]],
         known=NORMAL[:40],
         ood_texts=OTHERS[:40],

@@ -22,7 +22,7 @@ class Fusion(Detector):
 
     The layer scores that it reports are those of the first view. It has no options.
 
-    >>> profile = layerwatch.fit(model, texts, detector="fusion")  # doctest: +SKIP
+    >>> profile = layerwatch.fit(model, texts, detector="fusion", calibration=unseen)  # doctest: +SKIP
     """
 
     weights: Tensor  # (views,)

@@ -27,7 +27,7 @@ class MultiView(Streaming, Adaptable):
     the nearest neighbour in a blend of all layers and in the last. Those count for 1 - 2/C, since with
     few classes new text need not fall between them.
 
-    >>> profile = layerwatch.fit(model, texts, detector="multiview")  # doctest: +SKIP
+    >>> profile = layerwatch.fit(model, texts, detector="multiview", calibration=unseen)  # doctest: +SKIP
     """
 
     blend: Tensor  # (L,) each layer's weight in the blend

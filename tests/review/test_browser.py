@@ -272,7 +272,7 @@ def test_an_alerts_link_opens_the_overview_on_its_card(visit, expect, store, api
         onset = iso(NOW + 1000 * n)
         tell(store, surge(id=f"s{n}", minute=n, keywords=[f"topic{n}"]), incident(id=f"i{n}", onset=onset))
     link = ReviewSettings(url=api.url).link
-    page = visit(link("incident", "i0"))
+    page = visit(link("incident=i0"))
     card = page.locator("article[aria-current]")
     expect(card.locator("code")).to_have_text("i0")
     expect(card).to_be_in_viewport()
@@ -283,7 +283,7 @@ def test_an_alerts_link_opens_the_overview_on_its_card(visit, expect, store, api
     summary = {name: value for name, value in surge("text", id="s0").items() if name != "messages"}
     tell(store, incident(id="i0", position=10**6, end=iso(NOW), signals=["surge"], surge=summary))
     page.get_by_text("Its surge").click()
-    assert page.url == link("surge", "s0")
+    assert page.url == link("surge=s0")
     expect(card.locator("h3")).to_have_text("topic0")
     expect(card).to_be_in_viewport()
     page.locator("#figures").scroll_into_view_if_needed()
@@ -291,7 +291,7 @@ def test_an_alerts_link_opens_the_overview_on_its_card(visit, expect, store, api
     expect(page.locator("#open-count")).to_have_text("1")
     expect(card).not_to_be_in_viewport()
 
-    page.goto(link("surge", "<b>new"))
+    page.goto(link("surge=<b>new"))
     expect(page.locator("#notices")).to_contain_text("The surge <b>new is not in this console")
     tell(store, surge(id="<b>new", minute=-1))
     expect(card).to_be_in_viewport()

@@ -29,7 +29,8 @@ class Dropout(SimpleDetector):
 class DropoutMean(Dropout, MaxSoftmax):
     """Max softmax of the probabilities averaged over the passes. See `Dropout`.
 
-    >>> profile = layerwatch.fit(model, texts, detector="dropout-mean:passes=5")  # doctest: +SKIP
+    >>> options = dict(detector="dropout-mean:passes=5", calibration=unseen)  # doctest: +SKIP
+    >>> profile = layerwatch.fit(model, texts, **options)  # doctest: +SKIP
     """
 
     def log_probabilities(self, features: Features) -> Tensor:
@@ -39,7 +40,8 @@ class DropoutMean(Dropout, MaxSoftmax):
 class DropoutVariance(Dropout):
     """The log variance, over the passes, of the likeliest class's probability. See `Dropout`.
 
-    >>> profile = layerwatch.fit(model, texts, detector="dropout-variance:passes=5")  # doctest: +SKIP
+    >>> options = dict(detector="dropout-variance:passes=5", calibration=unseen)  # doctest: +SKIP
+    >>> profile = layerwatch.fit(model, texts, **options)  # doctest: +SKIP
     """
 
     def total(self, features: Features) -> Tensor:

@@ -21,7 +21,8 @@ def mixture(votes: Tensor, weights: Tensor | None = None) -> Tensor:
 class EnsembleVote(SimpleDetector):
     """The share of members that do not predict the most popular class (Varshney, 2020).
 
-    >>> profile = layerwatch.fit(model, texts, detector="ensemble-vote", members=others)  # doctest: +SKIP
+    >>> options = dict(detector="ensemble-vote", members=others, calibration=unseen)  # doctest: +SKIP
+    >>> profile = layerwatch.fit(model, texts, **options)  # doctest: +SKIP
     """
 
     needs_head = needs_members = True
@@ -33,7 +34,8 @@ class EnsembleVote(SimpleDetector):
 class EnsembleAverage(MaxSoftmax):
     """Max softmax of the members' mean probabilities (Lakshminarayanan et al., 2017).
 
-    >>> profile = layerwatch.fit(model, texts, detector="ensemble-average", members=others)  # doctest: +SKIP
+    >>> options = dict(detector="ensemble-average", members=others, calibration=unseen)  # doctest: +SKIP
+    >>> profile = layerwatch.fit(model, texts, **options)  # doctest: +SKIP
     """
 
     needs_members = True

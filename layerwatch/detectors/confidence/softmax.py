@@ -16,7 +16,7 @@ class MaxSoftmax(SimpleDetector):
 
     That ranks as -p does, but confident messages do not all round to one score.
 
-    >>> profile = layerwatch.fit(model, texts, detector="max-softmax")  # doctest: +SKIP
+    >>> profile = layerwatch.fit(model, texts, detector="max-softmax", calibration=unseen)  # doctest: +SKIP
     """
 
     needs_head = True
@@ -58,7 +58,7 @@ class TemperatureScaling(MaxSoftmax, Supervised):
 class Energy(SimpleDetector):
     """-logsumexp(logits) (Liu et al., 2020).
 
-    >>> profile = layerwatch.fit(model, texts, detector="energy")  # doctest: +SKIP
+    >>> profile = layerwatch.fit(model, texts, detector="energy", calibration=unseen)  # doctest: +SKIP
     """
 
     needs_head = True

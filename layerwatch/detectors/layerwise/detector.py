@@ -84,7 +84,8 @@ class LayerWise(Detector):
         logit_score: Adds the logits as a last layer. The option `logits=true` sets it.
         per_class: If false (`scope=global`), one aggregator reads all layers and classes as one long trace.
 
-    >>> profile = layerwatch.fit(model, texts, detector="cosine-irw:pooling=first,seed=3")  # doctest: +SKIP
+    >>> options = dict(detector="cosine-irw:pooling=first,seed=3", calibration=unseen)  # doctest: +SKIP
+    >>> profile = layerwatch.fit(model, texts, **options)  # doctest: +SKIP
     """
 
     def __init__(

@@ -39,7 +39,8 @@ class OneLayer(OneVector):
         pooling: Which states to score: `mean` or `first`.
         layer: From 0 for the embeddings, or from -1 for the last.
 
-    >>> profile = layerwatch.fit(model, texts, detector="cosine-layer:layer=1")  # doctest: +SKIP
+    >>> options = dict(detector="cosine-layer:layer=1", calibration=unseen)  # doctest: +SKIP
+    >>> profile = layerwatch.fit(model, texts, **options)  # doctest: +SKIP
     """
 
     def __init__(self, layer_score: LayerScore, pooling: str = "mean", layer: int = -1) -> None:
@@ -61,7 +62,8 @@ class OneLayer(OneVector):
 class Logits(OneVector):
     """A layer score on the logits alone: the detectors SCORE-logits (Darrin et al., 2024).
 
-    >>> profile = layerwatch.fit(model, texts, detector="mahalanobis-logits")  # doctest: +SKIP
+    >>> options = dict(detector="mahalanobis-logits", calibration=unseen)  # doctest: +SKIP
+    >>> profile = layerwatch.fit(model, texts, **options)  # doctest: +SKIP
     """
 
     needs_head = True
@@ -77,7 +79,8 @@ class PowerMean(OneVector):
         pooling: Which states to average: `mean` or `first`.
         power: p, from 0.1 to 16. `inf` takes the largest value in each dimension, and `-inf` the smallest.
 
-    >>> profile = layerwatch.fit(model, texts, detector="cosine-pmean:power=3")  # doctest: +SKIP
+    >>> options = dict(detector="cosine-pmean:power=3", calibration=unseen)  # doctest: +SKIP
+    >>> profile = layerwatch.fit(model, texts, **options)  # doctest: +SKIP
     """
 
     def __init__(self, layer_score: LayerScore, pooling: str = "mean", power: float = 1.0) -> None:

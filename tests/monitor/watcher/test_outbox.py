@@ -50,7 +50,7 @@ def test_slack_gets_examples_as_text():
     with hook() as server:
         webhooks(url=server.url, format="slack")["webhook"](OPENED)
     message = server.posts[0].body
-    assert message["text"].startswith("Drift in m since 2023-11-14")
+    assert message["text"].startswith("Traffic in m differs from the calibration")
     assert "&lt;!channel&gt; *refund*" in message["blocks"][1]["text"]["text"]
     assert "<" not in json.dumps(message)
     assert {block["text"]["type"] for block in message["blocks"][:2]} == {"plain_text"}

@@ -34,10 +34,10 @@ class Rhythm:
         self.waiting, self.last_time = 0, time
 
     def add_bursts(self, stretch: list[LiveMessage], norm: Norm, is_drifting: bool) -> None:
+        if is_drifting:  # the start and end of a drift would pass for bursts, and slow its recovery
+            return
         if self.neighbours.stretches < _FIRST_STRETCHES:
             self.neighbours.add([message.score for message in stretch])
-        if is_drifting:  # its comings and goings are no bursts
-            return
         self.scores.add(_counts([message.score > norm.scores.cuts[0] for message in stretch]))
         if norm.doubts:
             self.doubts.add(_counts([message.doubt > norm.doubts.cuts[0] for message in stretch]))
