@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import dateutil.parser
 
+DAY_MS = 86_400_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST = 9 * 10**13  # the year 4821
 _ISO = re.compile(r"[\d-]{10}[T ]\d\d:[\d:.Z+-]+")  # which Python parses far faster than dateutil
@@ -17,7 +18,7 @@ _CERTAIN = re.compile(
     rf"|\d\d?[ -]{_NAME}[ -]\d{{4}}|{_NAME} \d\d?, \d{{4}})"
     r"((,? +|T)\d\d?(:\d\d){1,2}([.,]\d+)?(\s?[AP]M\b)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)?)?"
 )
-_UNITS = {"s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_UNITS = {"s": 1_000, "m": 60_000, "h": 3_600_000, "d": DAY_MS}
 
 
 def now() -> int:

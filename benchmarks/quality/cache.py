@@ -23,6 +23,16 @@ HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "layer
 _KeyedRow = namedtuple("Row", "text label time segment", defaults=(None, None))
 
 
+def make_once(path: Path, make: Callable[[Path], None]) -> Path:
+    """`make` writes under another name, so that an interrupted run leaves nothing half made."""
+    if not path.exists():
+        print(f"Making {path}", file=sys.stderr, flush=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        make(partial := path.with_name(f"{path.name}.partial"))
+        partial.rename(path)
+    return path
+
+
 class Prepared:
     """A task's files. The folder is named after its rows and base model; remove it if fine-tuning changes."""
 
@@ -71,10 +81,4 @@ class Prepared:
         return self.array(f"scores/{detector}", compute)
 
     def once(self, name: str, make: Callable[[Path], None]) -> Path:
-        path = self.folder / name
-        if not path.exists():
-            print(f"{self.task.name}: making {name}", file=sys.stderr, flush=True)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            make(partial := path.with_name(f"{path.name}.partial"))
-            partial.rename(path)
-        return path
+        return make_once(self.folder / name, make)

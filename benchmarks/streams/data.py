@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -12,7 +11,7 @@ from pathlib import Path
 import safetensors.torch
 
 import layerwatch
-from benchmarks.quality.cache import HOME
+from benchmarks.quality.cache import HOME, make_once
 from benchmarks.quality.finetune import finetune
 from benchmarks.quality.tasks import SMALL
 from layerwatch.connectors.files import Row
@@ -74,13 +73,7 @@ class Stream:
         return [Verdict(**fields) for fields in json.loads(saved.read_bytes())]
 
     def _once(self, name: str, make: Callable[[Path], None]) -> Path:
-        path = HOME.with_name("streams") / self.name / name
-        if not path.exists():
-            print(f"{self.name}: making {name}", file=sys.stderr, flush=True)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            make(partial := path.with_name(f"{name}.partial"))
-            partial.rename(path)
-        return path
+        return make_once(HOME.with_name("streams") / self.name / name, make)
 
 
 # The first event of `stocks` comes early, so it has fewer rows to learn from.

@@ -17,11 +17,12 @@ from layerwatch.monitor.records.scores import parse_scorer_record
 from layerwatch.monitor.scorer.outputs import RecordWriter
 from layerwatch.monitor.watcher.ledger import Ledger, Notice
 from layerwatch.text import parts
+from layerwatch.times import DAY_MS
 
 log = logging.getLogger(__name__)
 
 _BATCH = 256
-_YEAR_MS = 365 * 86_400_000
+_YEAR_MS = 365 * DAY_MS
 _DAY_NUMBER_MS = 36_000 * 1000  # a spreadsheet's number for a day in 1998, read as seconds
 
 

@@ -5,12 +5,12 @@ from array import array
 from sqlite3 import Connection
 
 from layerwatch.monitor.records.review import ReviewRecord
+from layerwatch.monitor.records.surge import as_example
 from layerwatch.review.queue import Kind
 from layerwatch.review.search import folded, phrase
 from layerwatch.text import digest, joined
 
 HOUR = 3_600_000
-_EXAMPLE_BYTES = 160  # the watcher cuts a surge's texts to this much UTF-8
 _SNIPPET_CHARS = 240
 _SAME_SCORE = 0.01  # a text's score varies a little with its batch, and may be rounded on its way
 
@@ -70,7 +70,7 @@ def _example_of(database: Connection, review: ReviewRecord) -> int | None:
             AND (digest = :whole OR abs(score - :score) < :tolerance)""",
         {
             "whole": digest(text),
-            "cut": digest(_as_example(text)),
+            "cut": digest(as_example(text)),
             "example": Kind.EXAMPLE,
             "score": review.score,
             "tolerance": _SAME_SCORE,
@@ -83,11 +83,7 @@ def _example_of(database: Connection, review: ReviewRecord) -> int | None:
 def is_cut(example: str) -> bool:
     """Whether a surge's example is so long that one more character might not have fitted."""
     longer = example + "\U0010ffff"
-    return _as_example(longer) != longer
-
-
-def _as_example(text: str) -> str:
-    return text.encode()[:_EXAMPLE_BYTES].decode(errors="ignore")
+    return as_example(longer) != longer
 
 
 def _event_time(review: ReviewRecord, now: int) -> int:

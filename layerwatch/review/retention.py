@@ -2,14 +2,14 @@
 
 from layerwatch.review.alerts import ageing
 from layerwatch.review.store import Store
+from layerwatch.times import DAY_MS
 
-_DAY = 86_400_000
 _AT_ONCE = 200  # items, so that a reviewer never waits long for the store
 
 
 def expire(store: Store, now: int, open_days: float, decided_days: float) -> int:
     """Returns the number of items deleted. Age counts from an item's last arrival or decision."""
-    limits = {"open": now - open_days * _DAY, "decided": now - decided_days * _DAY}
+    limits = {"open": now - open_days * DAY_MS, "decided": now - decided_days * DAY_MS}
     old = "touched < iif(decision IS NULL, :open, :decided)"
     with store.reading() as database:
         keys = [key for (key,) in database.execute(f"SELECT key FROM items WHERE {old}", limits)]

@@ -7,7 +7,6 @@ from pydantic import Field
 from layerwatch.monitor.config.section import Section
 from layerwatch.monitor.config.surges import SurgeSettings
 
-DAY_MS = 86_400_000
 ExtraSignal = Literal["confidence", "class_mix", "adwin"]
 
 

@@ -6,6 +6,13 @@ from msgspec import Meta
 
 from layerwatch.monitor.records.fields import Count, Millis, Share
 
+_EXAMPLE_BYTES = 160  # of UTF-8, which bounds the checkpoint in any alphabet
+
+
+def as_example(text: str) -> str:
+    """A text as a surge holds it. The console cuts its items in the same way, to match them."""
+    return text.encode()[:_EXAMPLE_BYTES].decode(errors="ignore")
+
 
 class SurgeExample(TypedDict):
     """One message of a surge, for the console's queue."""

@@ -25,6 +25,7 @@ from layerwatch.monitor.records.scores import ProgressRecord, ScoredMessage, Sco
 from layerwatch.monitor.scorer.failing_texts import Judged
 from layerwatch.monitor.scorer.timestamps import event_time
 from layerwatch.text import Text, clean, digest, joined, parts
+from layerwatch.times import DAY_MS
 
 _SNIPPET_CHARS = 160
 _AUTHOR_BYTES = 2  # enough to tell a surge's authors apart, and too few to confirm a guess at one
@@ -34,7 +35,6 @@ _REASON_CHARS = 4_000
 _NEIGHBOUR_CHARS, _NEIGHBOUR_MARGIN = 300, 64  # the longest name before an @
 _SEGMENT_CHARS, _SEGMENT_MARGIN = 64, 32  # longer than a card or phone number
 _BASELINE_MS = 60_000  # it is repeated, for a watcher that starts where retention has cut the topic
-_DAY_MS = 86_400_000
 
 
 class RecordWriter:
@@ -283,4 +283,4 @@ def _source(record: Record) -> Source:
 
 def _plausible_timestamp(record: Record, now: int) -> int:
     """Unlike its event time, this is the same when a record is redelivered. 0 if missing or absurd."""
-    return record.timestamp if record.timestamp and record.timestamp < now + _DAY_MS else 0
+    return record.timestamp if record.timestamp and record.timestamp < now + DAY_MS else 0

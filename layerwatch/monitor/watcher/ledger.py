@@ -85,7 +85,7 @@ class Ledger:
         self._length = settings.seconds * 1000
         self._grace = round(settings.grace_seconds * 1000)
         self._stall = round(settings.stall_seconds * 1000)
-        self.state = State() if checkpoint is None else restore(checkpoint)
+        self.state = State() if checkpoint is None else _restore(checkpoint)
         self._buffer, self.state.waiting = ReorderBuffer(self.state.waiting), []
         self._reread_from = self.start_offset if self._buffer.next_unread else None
         self.drift = Drift(monitor, drift or DriftSettings(), self.state.drift)
@@ -285,7 +285,7 @@ def _pack(state: State) -> bytes:
     return gzip.compress(saved, compresslevel=4, mtime=0)
 
 
-def restore(checkpoint: bytes) -> State:
+def _restore(checkpoint: bytes) -> State:
     try:
         saved = msgspec.json.decode(gzip.decompress(checkpoint))
         if saved["format"] in _READABLE:

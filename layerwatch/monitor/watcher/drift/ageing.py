@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from layerwatch.detectors.drift.base import upper_bound
-from layerwatch.monitor.config.drift import DAY_MS
 from layerwatch.monitor.records.baseline import Baseline
+from layerwatch.times import DAY_MS
 
 _ODDS = 1.2  # of a flag, beyond all that the baseline's own error allows
 _PERIODS = 3

@@ -11,8 +11,8 @@ import numpy as np
 
 from layerwatch.detectors.drift.level import MAX_WANDER, Level, Wander, wander_odds
 from layerwatch.detectors.drift.tail import TailTest
-from layerwatch.monitor.config.drift import DAY_MS
 from layerwatch.monitor.records.baseline import MIN_SEGMENT_ROWS
+from layerwatch.times import DAY_MS
 
 _ROUND = 256  # messages
 _PERIOD = 400  # messages, at least

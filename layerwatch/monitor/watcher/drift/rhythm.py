@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from layerwatch.detectors.drift.base import Caution
 from layerwatch.detectors.drift.dispersion import STRETCH, Dispersion, Neighbours
-from layerwatch.monitor.config.drift import DAY_MS, DriftSettings
+from layerwatch.monitor.config.drift import DriftSettings
 from layerwatch.monitor.records.baseline import Norm
 from layerwatch.monitor.watcher.drift.live import LiveMessage
+from layerwatch.times import DAY_MS
 
 _KEPT = 0.999  # of the pace's sums at each stretch
 _FIRST_STRETCHES = 48

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from layerwatch.detectors.drift.base import BLOCK
 from layerwatch.detectors.drift.dispersion import STRETCH
-from layerwatch.monitor.config.drift import DAY_MS, DriftSettings
+from layerwatch.monitor.config.drift import DriftSettings
 from layerwatch.monitor.records.alerts import Alert
 from layerwatch.monitor.records.baseline import Baseline
 from layerwatch.monitor.records.incident import IncidentRecord
@@ -17,7 +17,7 @@ from layerwatch.monitor.watcher.drift.scope import PendingMessage, Scope
 from layerwatch.monitor.watcher.drift.scopes import Scopes
 from layerwatch.monitor.watcher.drift.state import DriftState, digest_key
 from layerwatch.monitor.watcher.surges.tracker import Surges
-from layerwatch.times import iso
+from layerwatch.times import DAY_MS, iso
 
 OTHER_SEGMENTS = "(other)"
 _SEGMENT_BLOCK = 2 * BLOCK  # so that segments add little to the work

@@ -12,10 +12,10 @@ from layerwatch.detectors.surges.duplicates import Originals
 from layerwatch.detectors.surges.neighbours import Bank, Neighbours, newest_cluster
 from layerwatch.detectors.surges.terms import Terms
 from layerwatch.monitor.records.scores import ScoredMessage
+from layerwatch.monitor.records.surge import as_example
 
 LENGTH = WINDOWS[-1]
 _CELLS = 2**16
-_TEXT_BYTES = 160  # bounds the checkpoint in any alphabet
 _STRANGE_P = 0.3
 _SEARCH_P, _SEARCH_GAP = 0.1, 4  # a search for neighbours is costly, so in a hurry few messages start one
 _CLUSTER_WORDS = 3
@@ -105,7 +105,7 @@ class History:
         """None if it is not counted."""
         self._advance()
         text, author = (
-            message["snippet"].encode()[:_TEXT_BYTES].decode(errors="ignore"),
+            as_example(message["snippet"]),
             message.get("author"),
         )
         terms = Terms.of("" if author and author in self._authors else text)

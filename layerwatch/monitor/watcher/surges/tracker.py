@@ -14,6 +14,7 @@ from layerwatch.monitor.watcher.surges.history import LENGTH, History, HistorySt
 from layerwatch.monitor.watcher.surges.sampling import Sampler
 from layerwatch.monitor.watcher.surges.surge import Mark, Surge
 from layerwatch.text import digest
+from layerwatch.times import DAY_MS
 
 # These were chosen on the streams firefox-2019 and stocks, and on the known intents of banking77.
 _OPENS, _JOINS = 20.0, 12.0  # the evidence with which a term opens a surge, or joins one
@@ -23,7 +24,7 @@ _MAX_OPEN = 8
 _UNREST_PLACES, _CALM = 2_000, 5  # a stream that opens more surges than this, in that many places, is bursty
 _JOINED_WAIT = 64  # places until a term of a known event is looked at again
 _MIN_SPREAD_MS = 5_000  # on a busy monitor, the middle half of a surge's messages take this long
-_USUAL_MS, _USUAL_RISE = 86_400_000, 2  # after a day, a topic under twice its rate in the past is usual
+_USUAL_MS, _USUAL_RISE = DAY_MS, 2  # after a day, a topic under twice its rate in the past is usual
 _MAX_DESCRIBED = 300  # its keywords settle at this size, before its own messages fill the past
 
 
