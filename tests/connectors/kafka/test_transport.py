@@ -272,16 +272,17 @@ def test_a_partition_that_comes_back_is_not_idle_by_its_old_end(topics, join):
     second, lags = join(), []
 
     def shared():
+        """A member learns that the rebalance has ended only in a poll, and either may be the last to."""
         first.poll(BIG), second.poll(BIG)
-        return (lag := second.consumer_lag()) and lag.lags
+        both = [lag.lags for lag in (first.consumer_lag(), second.consumer_lag()) if lag and lag.lags]
+        return len(both) == 2 and both
 
     def is_read():
         if not (records := first.poll(BIG)) and (lag := first.consumer_lag()):
             lags.append(lag.lags.get(moved))
         return records
 
-    moved = min(eventually(shared))
-    kept = min(eventually(first.consumer_lag).lags)
+    kept, moved = map(min, eventually(shared))
     topics.send([b"a"], partition=kept)  # which ends any fetch that still names the other
     take(first, 1)
     second.close()
