@@ -4,8 +4,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import chain, islice
 from typing import TypeAlias
 
 from layerwatch.connectors.kafka import client
@@ -69,16 +67,8 @@ class AbreastConsumer:
             self._start_turn()
         return self._turn.popleft() if self._turn else None
 
-    def following(self, offset: int, count: int, room: int) -> list[Record]:
-        """The records that follow the one just polled without a gap, until `count` or `room` bytes."""
-        run, turn = [], self._turn
-        for wanted in range(offset + 1, offset + 1 + min(count, len(turn))):
-            if room <= 0 or not isinstance(record := turn[0], Record) or record.offset != wanted:
-                break
-            turn.popleft()
-            run.append(record)
-            room -= record.size
-        return run
+    def following(self, last: Record, count: int, room: int) -> list[Record]:
+        return client.take_following(self._turn, last, count, room)
 
     def seek(self, starts: StartOffsets) -> None:
         self._start_at(starts)
@@ -132,19 +122,13 @@ class AbreastConsumer:
 
     def _read(self, seconds: float) -> bool:
         """Waits for one item, and takes those that are at hand. A rebalance may come between any two."""
-        if (first := self._consumer.poll(seconds)) is None:
-            return False
-        share, given = self._share(), {}
-        for item in chain([first], islice(iter(partial(self._consumer.poll, 0), None), _READ_ITEMS)):
-            if (state := self._partitions.get(partition := item.partition)) is None:
-                continue
-            state.items.append(item)
-            given[partition] = state
-            if isinstance(item, Record):
-                state.size += _RECORD_BYTES + item.size
-                if state.size > share and partition not in self._paused:
-                    self._paused.add(partition)
-                    self._consumer.pause(partition)
+        given: dict[int, _Partition] = {}
+        left = _READ_ITEMS
+        while left and (item := self._consumer.poll(seconds)) is not None:
+            seconds, left = 0, left - 1
+            if (state := self._partitions.get(item.partition)) is not None:
+                given[item.partition] = state
+                left -= self._keep(item, state, left)
         for partition, state in given.items():
             if self._partitions.get(partition) is state:
                 last, state.is_overdue = state.items[-1], False
@@ -152,7 +136,22 @@ class AbreastConsumer:
                 if partition not in self._ready:
                     self._ready[partition] = self._time(state.items[0])
                 self._review(partition)
-        return True
+        return left < _READ_ITEMS
+
+    def _keep(self, item: _Item, state: _Partition, count: int) -> int:
+        """With it, up to `count` records that follow it. Returns how many did."""
+        state.items.append(item)
+        if not isinstance(item, Record):
+            return 0
+        state.size += _RECORD_BYTES + item.size
+        if (room := self._share() - state.size) < 0 and item.partition not in self._paused:
+            self._paused.add(item.partition)
+            self._consumer.pause(item.partition)
+        # Half of the room is for their sizes, and half for what each takes besides.
+        run = self._consumer.following(item, min(count, room // 2 // _RECORD_BYTES), room // 2)
+        state.items += run
+        state.size += _RECORD_BYTES * len(run) + sum([record.size for record in run])
+        return len(run)
 
     def _start_turn(self) -> None:
         self._turns, self._give_up_at = self._turns + 1, None

@@ -1,5 +1,6 @@
 """What layerwatch asks of a Kafka client library. Each call raises KafkaFailure, and none waits for ever."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, TypeAlias
@@ -53,6 +54,19 @@ class FetchPosition(NamedTuple):
     offset: int
 
 
+def take_following(items: deque[Record | FetchPosition], last: Record, count: int, room: int) -> list[Record]:
+    """`GroupConsumer.following`, from a buffer."""
+    run, partition = [], last.partition
+    for wanted, item in zip(range(last.offset + 1, last.offset + 1 + count), items, strict=False):
+        if room <= 0 or item.offset != wanted or item.partition != partition or not isinstance(item, Record):
+            break
+        run.append(item)
+        room -= item.size
+    for _ in run:
+        items.popleft()
+    return run
+
+
 class Commit(NamedTuple):
     """A group's offset. Kafka takes one that was meant for a deleted topic, so it names its topic's id."""
 
@@ -96,7 +110,7 @@ class StandaloneConsumer(Protocol):
 
 
 class RebalanceListener(Protocol):
-    """Every call comes from inside `GroupConsumer.poll`."""
+    """Every call comes from inside `GroupConsumer.poll` or `following`."""
 
     def on_partitions_assigned(self, partitions: list[int]) -> StartOffsets:
         """Called at the end of each rebalance, even one that adds no partition."""
@@ -114,6 +128,12 @@ class GroupConsumer(Protocol):
         """From the last rebalance told to the listener, so that a later one fences transactions."""
 
     def poll(self, seconds: float) -> Record | FetchPosition | None: ...
+
+    def following(self, last: Record, count: int, room: int) -> list[Record]:
+        """Those at hand that follow the record just polled without a gap, until `count` or `room` bytes.
+
+        A rebalance may come meanwhile. If it takes their partition, there are none.
+        """
 
     def seek(self, starts: StartOffsets) -> None: ...
 

@@ -18,6 +18,7 @@ class TopicIdentity:
     """
 
     def __init__(self, cluster: Cluster, topic: str, group: str) -> None:
+        self.topic = topic
         self._connect = partial(cluster.standalone_consumer, topic, group)
         self._ask_admin = partial(cluster.topic_id, topic)
         self._consumer: StandaloneConsumer | None = None  # its own, so that no check waits behind a fetch

@@ -11,14 +11,9 @@ from threading import Event
 
 from layerwatch.connectors.kafka import client
 from layerwatch.connectors.kafka.abreast import AbreastConsumer, RecordTime
-from layerwatch.connectors.kafka.client import (
-    Commit,
-    FetchPosition,
-    KafkaFailure,
-    StartOffsets,
-    StatusCallback,
-)
+from layerwatch.connectors.kafka.client import Commit, KafkaFailure, StartOffsets, StatusCallback
 from layerwatch.connectors.kafka.cluster import Cluster
+from layerwatch.connectors.kafka.collector import IDLE_POLL_SECONDS, Collector
 from layerwatch.connectors.kafka.delivery import Delivery
 from layerwatch.connectors.kafka.interface import (
     ConsumerLag,
@@ -29,6 +24,7 @@ from layerwatch.connectors.kafka.interface import (
     Rewound,
     TransactionAborted,
 )
+from layerwatch.connectors.kafka.places import Places
 from layerwatch.connectors.kafka.stalls import StallWatch
 from layerwatch.connectors.kafka.starts import group_starts, stored_starts
 from layerwatch.connectors.kafka.topic_identity import TopicIdentity, TopicState
@@ -36,8 +32,6 @@ from layerwatch.errors import Routine, ServiceError
 
 log = logging.getLogger(__name__)
 
-_IDLE_POLL_SECONDS = 0.2  # a longer poll would delay a stop
-_BUFFERED_SECONDS = 0.002  # a record that comes this soon was already in the client's buffer
 _CHECK_SECONDS = 1.0  # between checks for a recreated topic, while no record comes
 
 
@@ -62,23 +56,13 @@ class KafkaTransport:
         self._outage: str | None = None  # what keeps the consumer from reading
         self._doubt: str | None = None  # what keeps it from telling which topic it has read
         self._delay: str | None = None  # what keeps the producer from delivering
-        self._partitions = 0  # in the whole topic; librdkafka may keep those of a larger, deleted one
-        self._expired = 0  # offsets that retention deleted before they were read
-        self._batch: list[Record] = []  # being collected; a rebalance removes its revoked records
+        self._places = Places()
         self._batch_limit: int | None = None  # lowered by a failed transaction, and raised by later ones
         self._is_ahead = False  # at the last poll, an earlier batch was still to be settled
-        self._is_stale = False  # since such a poll began, a partition was revoked or the topic recreated
-        self._last_poll = self._last_check = time.monotonic()
-        # The rest is by partition.
-        self._positions: dict[int, int] = {}  # the next offset to read, for each that is assigned
-        self._settled: dict[int, int] = {}  # everything before this offset is settled
-        self._just_assigned: set[int] = set()  # nothing has been fetched from them since
-        self._to_commit: dict[int, int] = {}  # offsets to add to the next commit, besides a batch's own
+        self._is_stale = False  # a partition has just been revoked, or the topic recreated
+        self._last_check = time.monotonic()
+        self._just_assigned: set[int] = set()  # partitions from which nothing has been fetched since
         self._log_starts: dict[int, int] = {}  # as in `ConsumerLag`
-        self._markers: dict[int, range] = {}  # the latest run of offsets that held only transaction markers
-        self._uncommitted: dict[int, set[int]] = {}  # hashes of settled records whose commit failed
-        # Assigned, but to be read again: from this offset, or with None from the group's or the store's.
-        self._to_rewind: dict[int, int | None] = {}
 
     def subscribe(
         self,
@@ -100,6 +84,9 @@ class KafkaTransport:
         self._consumer: client.GroupConsumer = self._join()
         self._topic, self._group = topic, group
         self._identity = TopicIdentity(self._cluster, topic, group)
+        self._collector = Collector(
+            self._identity, self._places, self._stop, self._on_fetch, commits_markers=offset_store is None
+        )
         self._from_latest, self._offset_store = from_latest, offset_store
         self._report_state()
 
@@ -108,20 +95,20 @@ class KafkaTransport:
         if self._batch_limit is not None and self._batch_limit < batching.max_messages:
             batching = replace(batching, max_messages=self._batch_limit)
         try:
-            if self._to_rewind:
+            if self._places.to_rewind:
                 self._rewind()
                 self._refuse_stale()
                 return []
-            self._collect(batching)
+            self._collector.collect(self._consumer, batching, may_wait=not ahead)
             self._confirm_topic()
-            if len(self._batch) < batching.max_messages:  # or else a partition may only await its turn
+            if len(self._collector.batch) < batching.max_messages:  # or a partition may only await its turn
                 self._rejoin_if_stalled()
         except KafkaFailure as failure:
             raise ServiceError(f"Cannot read the topic {self._topic}: {failure}.") from failure
-        batch, self._batch, self._last_poll = self._batch, [], time.monotonic()
+        batch = self._collector.take()
         self._refuse_stale()
         if self._joined and not self._outage and not self._doubt:
-            self._skip_markers()
+            self._places.skip_gaps()
             self._commit([])  # now, since the group may drop this member while it scores the batch
         return batch
 
@@ -134,11 +121,11 @@ class KafkaTransport:
             self._commit(records)
 
     def consumer_lag(self, fresh: bool = False) -> ConsumerLag | None:
-        if not self._joined or self._outage or self._doubt or self._to_rewind:
+        if not self._joined or self._outage or self._doubt or self._places.to_rewind:
             return None
         lags: dict[int, int | None] = {}
-        for partition, offset in self._positions.items():
-            if partition < self._partitions:
+        for partition, offset in self._places.positions.items():
+            if partition < self._places.partitions:
                 high = self._consumer.watermarks(partition, fresh).high
                 if partition in self._just_assigned and 0 <= high <= offset:
                     # librdkafka keeps the end from when this member last had the partition.
@@ -146,7 +133,8 @@ class KafkaTransport:
                     if 0 <= high <= offset:
                         self._just_assigned.remove(partition)
                 lags[partition] = None if high < 0 else max(0, high - offset)
-        return ConsumerLag(self._partitions, lags, self._expired, self._identity.id, self._log_starts)
+        expired = self._collector.expired
+        return ConsumerLag(self._places.partitions, lags, expired, self._identity.id, self._log_starts)
 
     def close(self) -> None:
         """Leave the group at once, so that another replica need not wait for a timeout."""
@@ -160,26 +148,23 @@ class KafkaTransport:
         while (starts := self._find_starts(partitions)) is None:
             if self._stop.wait(1):
                 raise ServiceError(f"Stopped before it found where to start in {self._topic}.")
-        self._positions |= starts
-        self._settled |= starts
+        self._places.positions |= starts
+        self._places.settled |= starts
         self._just_assigned |= {*starts}
         self._joined = True
         self._delay = None  # a member without partitions sends nothing, so nothing else would clear it
         self._report_state()
-        log.info("Reading %s, partitions %s.", self._topic, sorted({*self._positions, *self._to_rewind}))
+        log.info("Reading %s, partitions %s.", self._topic, self._places.assigned)
         return starts
 
     def on_partitions_revoked(self, partitions: list[int]) -> None:
         # Nothing is committed here, so a revoked partition and a lost one need the same care.
-        self._is_stale |= self._is_ahead and bool(partitions)
-        for partition in partitions:
-            self._positions.pop(partition, None)
-            self._to_commit.pop(partition, None)
-            self._markers.pop(partition, None)
-            self._to_rewind.pop(partition, None)
-            if self._offset_store is not None:
+        self._is_stale |= bool(partitions)
+        self._places.revoke(partitions)
+        self._collector.drop_revoked()
+        if self._offset_store is not None:
+            for partition in partitions:
                 self._offset_store.on_revoke(partition)
-        self._batch[:] = [record for record in self._batch if record.partition in self._positions]
         self._joined = False
         self._report_state()
 
@@ -192,56 +177,32 @@ class KafkaTransport:
         }[outage]
         self._report_state()
 
-    def _collect(self, batching: PollLimits) -> None:
-        batch = self._batch = []
-        size, started = 0, time.monotonic()
-        deadline = started if self._is_ahead else started + _IDLE_POLL_SECONDS
-        while len(batch) < batching.max_messages and size < batching.max_bytes:
-            left = deadline - time.monotonic()
-            item = self._consumer.poll(min(max(left, 0), _IDLE_POLL_SECONDS))
-            if item is None:
-                if left <= _IDLE_POLL_SECONDS or self._stop.is_set():
-                    break
-            elif (record := self._accept(item)) is not None:
-                if not batch and not self._is_ahead:
-                    now = time.monotonic()  # a buffered record may have waited since the last poll
-                    arrived = self._last_poll if now - started < _BUFFERED_SECONDS else now
-                    deadline = arrived + batching.max_wait
-                batch.append(record)
-                size += record.size
-                size += self._add_following(batching.max_messages - len(batch), batching.max_bytes - size)
-
-    def _add_following(self, count: int, room: int) -> int:
-        """Records that follow the batch's last without a gap need none of its checks. Returns their size."""
-        if not isinstance(self._consumer, AbreastConsumer):
-            return 0
-        size, last = 0, self._batch[-1]
-        for record in (run := self._consumer.following(last.offset, count, room)):
-            record.topic_id = last.topic_id
-            size += record.size
-        self._batch += run
-        self._positions[last.partition] += len(run)
-        return size
+    def _on_fetch(self, partition: int) -> None:
+        self._just_assigned.discard(partition)
+        if self._stall_watch is not None:
+            self._stall_watch.fetched.add(partition)
 
     def _refuse_stale(self) -> None:
-        if self._is_stale:
+        """Only an earlier batch can be stale. The one being collected follows each change by itself."""
+        is_stale, self._is_stale = self._is_stale, False
+        if is_stale and self._is_ahead:
             self._forget_positions()
             raise Rewound
 
     def _rejoin_if_stalled(self) -> None:
-        if self._stall_watch is not None and self._stall_watch.is_stalled(self._positions):
+        if self._stall_watch is not None and self._stall_watch.is_stalled(self._places.positions):
             log.warning(
                 "The client reads nothing from the recreated topic %s. Making a new one.", self._topic
             )
             self._stall_watch = None
             self._consumer.close()
-            self.on_partitions_revoked([*self._positions, *self._to_rewind])
+            self.on_partitions_revoked(self._places.assigned)
             self._consumer = self._join()
 
     def _confirm_topic(self) -> None:
         """Empties the batch, unless the topic is still the one whose id its records carry."""
         is_due = self._joined and not self._outage and time.monotonic() > self._last_check + _CHECK_SECONDS
-        if not self._batch and not is_due:
+        if not self._collector.batch and not is_due:
             return
         try:
             self._check_topic()
@@ -249,10 +210,7 @@ class KafkaTransport:
             if failure.kind in ("denied", "fatal"):
                 raise
             self._set_doubt(f"cannot tell whether the topic {self._topic} has been recreated: {failure}")
-            for record in reversed(self._batch):
-                self._positions.pop(record.partition, None)
-                self._to_rewind[record.partition] = record.offset
-            self._batch.clear()
+            self._collector.put_back()
 
     def _check_topic(self) -> TopicState:
         """Forgets all about a topic that has been recreated. Raises KafkaFailure."""
@@ -266,69 +224,21 @@ class KafkaTransport:
                 "The topic %s has been recreated. What was unread in the old one is lost.", self._topic
             )
             # Another replica may have settled some of the new topic, which the group's offsets show.
-            start = None if self._offset_store is None else 0
-            known = [*self._positions, *(p for p, offset in self._to_rewind.items() if offset is not None)]
-            self._to_rewind |= dict.fromkeys(known, start)
-            self._positions, self._to_commit, self._markers, self._uncommitted = {}, {}, {}, {}
+            self._places.forget_topic(start=None if self._offset_store is None else 0)
             self._from_latest, self._log_starts = False, {}
             self._stall_watch = StallWatch(
                 partial(self._cluster.standalone_consumer, self._topic, self._group)
             )
-            self._batch.clear()
-            self._is_stale |= self._is_ahead
+            self._collector.batch.clear()
+            self._is_stale = True
         return state
 
-    def _accept(self, item: Record | FetchPosition) -> Record | None:
-        """Advances the partition's position. Returns the record, if it belongs in the batch."""
-        partition, offset = item.partition, item.offset
-        if partition not in self._positions:
-            return None
-        if partition >= self._partitions:  # it is new, and the client's position may be a deleted topic's
-            self._to_rewind[partition] = self._positions.pop(partition)
-            return None
-        self._just_assigned.discard(partition)
-        if self._stall_watch is not None:
-            self._stall_watch.fetched.add(partition)
-        expected = self._positions[partition]
-        if offset > expected:
-            self._count_expired(partition, expected, offset)
-        if isinstance(item, FetchPosition):
-            if offset > expected and self._offset_store is None:
-                run = self._markers.get(partition, range(expected, expected))
-                self._markers[partition] = range(run.start if run.stop == expected else expected, offset)
-            self._positions[partition] = offset
-            return None
-        self._positions[partition] = offset + 1
-        item.topic_id = self._identity.id
-        if partition in self._uncommitted:
-            if hash(item) in self._uncommitted[partition]:
-                # Its outputs are confirmed. Scoring it again could outlast the poll interval again, for ever.
-                self._to_commit[partition] = offset + 1
-                return None
-            del self._uncommitted[partition]  # a later skip would commit past this record
-        return item
-
-    def _count_expired(self, partition: int, expected: int, offset: int) -> None:
-        # Above the log's start, a gap is only compaction or a transaction's marker.
-        if (gap := min(self._consumer.watermarks(partition).low, offset) - expected) > 0:
-            self._expired += gap
-            if not self._is_ahead and not any(record.partition == partition for record in self._batch):
-                self._to_commit[partition] = expected + gap
-            log.error("Retention deleted %d unread offsets of %s/%d.", gap, self._topic, partition)
-
-    def _skip_markers(self) -> None:
-        """Commits past markers that follow settled records. Uncommitted, they count as lag, then as lost."""
-        for partition, run in list(self._markers.items()):
-            if self._settled.get(partition) == run.start:
-                self._to_commit[partition] = self._settled[partition] = run.stop
-                del self._markers[partition]
-
     def _commit(self, records: Sequence[Record]) -> None:
-        if not records and not self._to_commit:
+        if not records and not self._places.to_commit:
             return
         # Without an id in them, old offsets would pass for those of a recreated topic.
         offsets = self._offsets_to_commit(records, must_check=self._identity.id is None)
-        self._to_commit = {}
+        self._places.to_commit = {}
         if not offsets:
             return
         try:
@@ -338,28 +248,26 @@ class KafkaTransport:
                 raise ServiceError(f"Cannot commit offsets of {self._topic}: {failure}.") from failure
             log.warning("Could not commit offsets of %s: %s.", self._topic, failure)
             if failure.kind != "no_topic":  # a new topic of that name starts again from 0
-                self._to_commit = offsets
+                self._places.to_commit = offsets
             if self._offset_store is None:
-                for partition in {record.partition for record in records}:
-                    self._uncommitted[partition] = {hash(r) for r in records if r.partition == partition}
+                self._places.commit_failed(records)
         else:
             self._on_committed(offsets)
 
     def _transact(self, records: Sequence[Record], outputs: Sequence[Output]) -> None:
         offsets = {}
-        if self._topic and (records or self._to_commit or self._offset_store is not None):
+        if self._topic and (records or self._places.to_commit or self._offset_store is not None):
             # An offset of a deleted partition would abort it, and its records could not be read again.
             offsets = self._offsets_to_commit(records, must_check=True)
         group_metadata = self._consumer.group_metadata if offsets else None
         try:
             self._delivery.transact(outputs, self._topic, self._as_commits(offsets), group_metadata)
         except TransactionAborted:
-            if records or self._is_ahead or self._offset_store is not None:
-                self._forget_positions()
+            self._forget_positions()
             if records:  # or a batch that outlasts the poll interval would be replayed for ever
                 self._batch_limit = max(1, len(records) // 2)
             raise
-        self._to_commit = {}
+        self._places.to_commit = {}
         if offsets:
             self._on_committed(offsets)
         if records and self._batch_limit is not None:
@@ -372,14 +280,11 @@ class KafkaTransport:
                 if self._check_topic() != "same":
                     return {}
         read = {r.partition: r.offset + 1 for r in records if r.topic_id in (None, self._identity.id)}
-        self._settled |= read
-        offsets = self._to_commit | read
+        self._places.settled |= read
+        offsets = self._places.to_commit | read
         if self._is_transactional and self._offset_store is not None:
             # A replaced member must not write its state, and Kafka only fences transactions with offsets.
-            rewinding = {p: offset for p, offset in self._to_rewind.items() if offset is not None}
-            offsets = {
-                p: at for p, at in (rewinding | self._positions).items() if p < self._partitions
-            } | offsets
+            offsets = {p: at for p, at in self._places.known.items() if p < self._places.partitions} | offsets
         return offsets
 
     def _as_commits(self, offsets: Mapping[int, int]) -> dict[int, Commit]:
@@ -390,36 +295,35 @@ class KafkaTransport:
         self._from_latest = False
 
     def _rewind(self) -> None:
+        places = self._places
         # A rebalance is the usual cause, so poll once to learn of it. Any record is read again.
-        if (item := self._consumer.poll(_IDLE_POLL_SECONDS)) and item.partition in self._positions:
-            self._to_rewind[item.partition] = self._positions.pop(item.partition)
-        if not self._to_rewind or self._outage:
+        if (item := self._consumer.poll(IDLE_POLL_SECONDS)) and item.partition in places.positions:
+            places.rewind({item.partition: places.positions[item.partition]})
+        if not places.to_rewind or self._outage:
             return
-        if (found := self._find_starts([p for p, at in self._to_rewind.items() if at is None])) is None:
+        if (found := self._find_starts([p for p, at in places.to_rewind.items() if at is None])) is None:
             return
-        self._settled |= found
-        for partition, offset in (self._to_rewind | found).items():
+        places.settled |= found
+        for partition, offset in (places.to_rewind | found).items():
             if offset is None:  # the topic was recreated just now
                 continue
-            self._to_rewind[partition] = offset
-            self._markers.pop(partition, None)
+            places.rewind({partition: offset})
             try:
                 self._consumer.seek({partition: offset})
             except KafkaFailure as failure:
-                if partition < self._partitions:  # or else `_accept` tries again, once it exists
+                if partition < places.partitions:  # or else the collector tries again, once it exists
                     log.warning("Could not go back in %s: %s.", self._topic, failure)
                     continue
-            self._positions[partition] = offset
-            del self._to_rewind[partition]
+            places.start_at(partition, offset)
         self._report_state()
 
     def _forget_positions(self) -> None:
-        for partition in [*self._positions, *(p for p, at in self._to_rewind.items() if at is not None)]:
-            self._to_rewind[partition] = None
-            if self._offset_store is not None:
+        known = self._places.known
+        self._places.rewind(dict.fromkeys(known))
+        if self._offset_store is not None:
+            for partition in known:
                 self._offset_store.on_revoke(partition)
-        self._positions = {}
-        self._is_ahead = self._is_stale = False
+        self._is_stale = False
 
     def _find_starts(self, partitions: list[int]) -> dict[int, int] | None:
         """None if Kafka cannot tell just now."""
@@ -427,12 +331,11 @@ class KafkaTransport:
             if self._check_topic() == "deleted" and partitions:
                 raise KafkaFailure("the topic does not exist", "no_topic")
             with closing(self._cluster.standalone_consumer(self._topic, self._group)) as consumer:
-                self._partitions, topic_id = consumer.partitions(), self._identity.id
+                count, topic_id = consumer.partitions(), self._identity.id
+                self._places.partitions, uncommitted = count, self._places.to_commit
                 if self._offset_store is not None:
-                    return stored_starts(consumer, partitions, self._partitions, topic_id, self._offset_store)
-                starts = group_starts(
-                    consumer, partitions, self._partitions, topic_id, self._from_latest, self._to_commit
-                )
+                    return stored_starts(consumer, partitions, count, topic_id, self._offset_store)
+                starts = group_starts(consumer, partitions, count, topic_id, self._from_latest, uncommitted)
         except KafkaFailure as failure:
             problem = f"cannot find where to start in {self._topic}: {failure}"
             if failure.kind == "denied":
@@ -443,7 +346,7 @@ class KafkaTransport:
             self._log_starts = self._log_starts | {p: offset for p, offset in starts.new.items() if offset}
         if starts.committed:
             self._on_committed(starts.committed)
-        self._to_commit = starts.new | self._to_commit
+        self._places.to_commit = starts.new | uncommitted
         return {partition: (starts.new | starts.committed).get(partition, 0) for partition in partitions}
 
     def _set_doubt(self, doubt: str | None) -> None:

@@ -55,7 +55,7 @@ def test_paused_partitions_go_on_after_leaving_and_coming_back(topics, join, sma
     def has_handed_over():
         first._consumer._keep_alive()  # in the group, but taking no records
         second._consumer._read(0.05)
-        return second._positions
+        return second._places.positions
 
     eventually(has_handed_over)
     second.close()
@@ -88,6 +88,10 @@ class Backlog:
         partition = min(fetched, key=lambda p: self.read[p] // 500)
         self.read[partition] += 1
         return Record("in", partition, self.read[partition] - 1, self.times[partition], b"x" * 100)
+
+    def following(self, last, count, room):
+        count = min(count, -self.read[last.partition] % 500, -(-room // 100))
+        return [self.poll(0) for _ in range(count)]
 
     def watermarks(self, partition, fresh=False):
         return Watermarks(0, 10**9)

@@ -155,7 +155,7 @@ def test_a_batch_whose_topic_cannot_be_confirmed_is_read_again(topics, join, mon
     eventually(lambda: caught_up(transport))
 
     def failing(identity):
-        if failures and transport._batch:
+        if failures and transport._collector.batch:
             raise failures.pop()
         return check(identity)
 

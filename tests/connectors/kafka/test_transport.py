@@ -311,8 +311,8 @@ def test_a_partition_that_goes_just_before_a_seek_is_reported_as_revoked(topics)
         transport.subscribe(topics.input, topics.input)
         take(transport, 1)
         transport._consumer._positions[99] = 0  # the client itself no longer has it
-        transport._to_rewind[99] = 0
+        transport._places.to_rewind[99] = 0
         with pytest.raises(KafkaFailure, match="gone to another member"):
             transport._consumer.seek({99: 0})
         transport._consumer.poll(0.1)
-        assert transport._to_rewind == {}
+        assert transport._places.to_rewind == {}

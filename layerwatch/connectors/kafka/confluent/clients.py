@@ -132,7 +132,7 @@ class ConfluentGroupConsumer:
         self._consumer = connect(self._on_error)
         self._reader = Reader(self._consumer, topic)
         self._consumer.subscribe([topic], self._assign, on_revoke=self._revoke, on_lost=self._revoke)
-        self.close = self._consumer.close
+        self.following, self.close = self._reader.following, self._consumer.close
 
     def poll(self, seconds: float) -> Record | FetchPosition | None:
         item = self._reader.poll(seconds)

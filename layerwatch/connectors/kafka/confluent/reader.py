@@ -51,6 +51,8 @@ class Reader:
         self._next: dict[int, int] = {}  # the offset to read, by partition
         self._bad: dict[int, _BadBatch] = {}
         self._stand_ins: dict[int, Iterator[Record]] = {}
+        self._held: Message | None = None  # polled, but it did not belong to a run
+        self._following: int | None = None  # the partition of the run being read, until that is dropped
 
     def start_at(self, starts: StartOffsets) -> None:
         """Call it with each assignment and seek."""
@@ -61,6 +63,10 @@ class Reader:
         for partition in partitions:
             for state in (self._next, self._bad, self._stand_ins):
                 state.pop(partition, None)
+            if self._following == partition:
+                self._following = None
+            if self._held is not None and self._held.partition() == partition:
+                self._held = None
 
     def poll(self, seconds: float) -> Record | FetchPosition | KafkaError | None:
         deadline = time.monotonic() + seconds
@@ -71,11 +77,9 @@ class Reader:
                     return record
                 del self._stand_ins[partition]
             # With one message a call, no rebalance callback fires while the client holds unseen messages.
-            if (message := self._consumer.poll(seconds)) is None:
+            message, self._held = self._held, None
+            if message is None and (message := self._consumer.poll(seconds)) is None:
                 return None
-            place: Any = message.partition()
-            if message.error() is None and place in self._next and not self._bad:  # as `_item` would find
-                return self._record(place, message)
             try:
                 if (item := self._item(message)) is not None:
                     return item
@@ -83,6 +87,26 @@ class Reader:
                 failure: KafkaError = error.args[0]
                 return failure
             seconds = max(0, deadline - time.monotonic())
+
+    def following(self, last: Record, count: int, room: int) -> list[Record]:
+        """As `GroupConsumer.following`. The client's own bulk call may hold messages through a rebalance."""
+        if self._bad or self._stand_ins:
+            return []
+        run: list[Record] = []
+        poll, self._following = self._consumer.poll, (partition := last.partition)
+        for offset in range(last.offset + 1, last.offset + 1 + count):
+            if room <= 0 or (message := poll(0)) is None:
+                break
+            is_next = message.partition() == self._following and message.offset() == offset
+            if not is_next or message.error() is not None:
+                self._held = message
+                break
+            run.append(record := self._record(partition, offset, message))
+            room -= record.size
+        if self._following is None:
+            return []
+        self._next[partition] = last.offset + 1 + len(run)
+        return run
 
     def _item(self, message: Message) -> Record | FetchPosition | KafkaError | None:
         partition, offset, error = message.partition(), message.offset(), message.error()
@@ -104,7 +128,8 @@ class Reader:
             self._next[partition] = offset
             return FetchPosition(partition, offset)
         else:
-            return self._record(partition, message)
+            self._next[partition] = offset + 1
+            return self._record(partition, offset, message)
         return None
 
     def _search(self, partition: int, bad: _BadBatch) -> None:
@@ -117,9 +142,7 @@ class Reader:
         else:
             self._bad[partition] = bad
 
-    def _record(self, partition: int, message: Message) -> Record:
-        offset: Any = message.offset()
-        self._next[partition] = offset + 1
+    def _record(self, partition: int, offset: int, message: Message) -> Record:
         _, stamp = message.timestamp()
         try:
             headers: Any = tuple(_headers(message) or ())

@@ -171,6 +171,9 @@ class PythonGroupConsumer(_Consumer):
             self._fetch(seconds)
         return self._items.popleft() if self._items else None
 
+    def following(self, last: Record, count: int, room: int) -> list[Record]:
+        return client.take_following(self._items, last, count, room)
+
     @translate_errors()
     def seek(self, starts: client.StartOffsets) -> None:
         try:
