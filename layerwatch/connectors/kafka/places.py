@@ -43,6 +43,13 @@ class Places:
         for partition in starts:
             self.positions.pop(partition, None)
 
+    def furthest(self, committed: dict[int, int]) -> dict[int, int]:
+        """Where a rewind ends. A commit that failed may be ahead of the group's offset, or behind it."""
+        both = committed.keys() & self.to_commit.keys() & self.to_rewind.keys()
+        furthest = {p: max(committed[p], self.to_commit[p]) for p in both}
+        self.to_commit |= furthest
+        return committed | furthest
+
     def forget_topic(self, start: int | None) -> None:
         self.settled = dict.fromkeys(self.known, 0)
         self.rewind(dict.fromkeys(self.known, start))

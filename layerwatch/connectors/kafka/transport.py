@@ -347,7 +347,8 @@ class KafkaTransport:
         if starts.committed:
             self._on_committed(starts.committed)
         self._places.to_commit = starts.new | uncommitted
-        return {partition: (starts.new | starts.committed).get(partition, 0) for partition in partitions}
+        found = self._places.furthest(starts.new | starts.committed)
+        return {partition: found.get(partition, 0) for partition in partitions}
 
     def _set_doubt(self, doubt: str | None) -> None:
         if doubt or self._doubt:

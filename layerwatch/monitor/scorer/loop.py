@@ -4,12 +4,13 @@ import gc
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from threading import Event
 from typing import NamedTuple
 
 from layerwatch.connectors.kafka.cluster import Cluster
-from layerwatch.connectors.kafka.interface import Record, Rewound, Transport
+from layerwatch.connectors.kafka.interface import Output, Record, Rewound, Transport
 from layerwatch.errors import ServiceError
 from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.health import Health
@@ -89,7 +90,8 @@ class Scorer:
         """
         self._on_join = on_join
         gc.set_threshold(_YOUNG_OBJECTS)
-        with ThreadPoolExecutor(1, "scorer-kafka") as thread:
+        with ThreadPoolExecutor(1, "scorer-kafka") as thread, ExitStack() as stack:
+            stack.callback(stop.set)  # or after an error here, that thread would wait out an outage
             while not stop.is_set():
                 self._swaps.poll()
                 try:
@@ -99,7 +101,7 @@ class Scorer:
                         self._settle(batch, self._judge(batch))
                     self._report_progress()
                 except Rewound:
-                    self._writer.repeat_baseline()
+                    pass  # what was in hand is polled again
                 except _Stopped:
                     break
                 self._health.beat("scorer")
@@ -123,7 +125,11 @@ class Scorer:
                 break
             following = thread.submit(settle_and_read, previous)
             previous = batch, self._judge(batch)
-            batch = following.result()
+            try:
+                batch = following.result()
+            except _Stopped:  # which only concerns the batch being read
+                self._settle(*previous)
+                raise
         if previous:
             self._settle(*previous)
         return batch
@@ -154,7 +160,7 @@ class Scorer:
     def _settle(self, batch: _Batch, judged: Judged) -> None:
         records = batch.records
         with self._metrics.stage("settle"):
-            self._transport.settle(records, self._writer.outputs(records, judged, self._partitions(), now()))
+            self._write(records, self._writer.outputs(records, judged, self._partitions(), now()))
         self._metrics.count(records, judged, batch.waited)
         self._metrics.count_held_back(
             self._writer.selection.count_held_back(judged.messages, judged.verdicts)
@@ -167,6 +173,13 @@ class Scorer:
         self._unused_profiles.warn()
         self.totals.add(judged)
         self._health.report("messages", self.totals.only_dead_letters)
+
+    def _write(self, records: list[Record], outputs: list[Output]) -> None:
+        try:
+            self._transport.settle(records, outputs)
+        except Rewound:  # unlike one from a poll, it means that the watcher lacks these outputs
+            self._writer.repeat_baseline()
+            raise
 
     def _decode(self, records: list[Record], stop: Event) -> tuple[list[Message], list[Reject]]:
         """Waits for as long as the schema registry fails."""
@@ -195,7 +208,7 @@ class Scorer:
         if lag is not None and time.monotonic() >= self._next_progress:
             self._next_progress = time.monotonic() + _PROGRESS_SECONDS
             self._metrics.show_lag("scorer", lag)
-            self._transport.settle([], [self._writer.progress(lag, now())])
+            self._write([], [self._writer.progress(lag, now())])
 
     def _use(self, profile: Profile, version: str | None) -> None:
         self._judges[version] = Judge(self._settings, profile, self._metrics.stage)

@@ -7,10 +7,11 @@ from unittest.mock import Mock
 
 import pytest
 
-from layerwatch.connectors.kafka.interface import PollLimits, Record, Rewound
+from layerwatch.connectors.kafka.interface import ConsumerLag, PollLimits, Record, Rewound
 from layerwatch.errors import ServiceError
 from layerwatch.monitor.config.settings import BatchSettings, Settings
 from layerwatch.monitor.health import Health
+from layerwatch.monitor.messages.decoding import Decoder
 from layerwatch.monitor.metrics import Metrics
 from layerwatch.monitor.scorer import loop, pace
 from layerwatch.monitor.scorer.pace import Pace
@@ -103,6 +104,64 @@ def test_a_model_that_breaks_commits_only_the_batches_before(profile, monkeypatc
     with pytest.raises(ServiceError, match="The model fails"):
         group.run(profile)
     assert group.committed == 5 * BATCH
+
+
+def registry_fails_from(offset, monkeypatch, then):
+    """`then` is called at each failure."""
+    decode = Decoder.__call__
+
+    def failing(decoder, records):
+        if records[0].offset < offset:
+            return decode(decoder, records)
+        then()
+        raise ServiceError("The schema registry is down.")
+
+    monkeypatch.setattr(Decoder, "__call__", failing)
+
+
+def test_a_stop_while_the_next_batch_waits_for_the_registry_commits_the_one_judged(profile, monkeypatch):
+    group = Group()
+    registry_fails_from(5 * BATCH, monkeypatch, then=group.stop.set)
+    group.run(profile)
+    assert group.committed == 5 * BATCH
+
+
+def test_a_model_that_breaks_does_not_wait_for_the_other_threads_outage_to_end(profile, monkeypatch):
+    group, encode, calls, waits = Group(), profile.encoder.encode, iter(range(4)), []
+    registry_fails_from(
+        5 * BATCH, monkeypatch, then=lambda: waits.append(group.stop.wait(60)) or group.stop.set()
+    )
+    monkeypatch.setattr(profile.encoder, "encode", lambda texts: (next(calls), encode(texts))[1])
+    with pytest.raises(ServiceError, match="The model fails"):
+        group.run(profile)
+    assert (group.committed, waits) == (4 * BATCH, [True])
+
+
+@pytest.mark.parametrize("rewound_in", ["poll", "settle"])
+def test_expired_offsets_are_reported_once_through_a_rewind(profile, monkeypatch, rewound_in):
+    monkeypatch.setattr(loop, "_PROGRESS_SECONDS", 0)
+    told, failures = [], [Rewound]
+
+    class Expired(Group):
+        def consumer_lag(self):
+            return ConsumerLag(1, {0: 1}, expired=11)
+
+        def poll(self, limits, ahead=False):
+            if ahead and rewound_in == "poll" and failures:
+                self.position = self.committed
+                raise failures.pop()
+            return super().poll(limits, ahead)
+
+        def settle(self, records, outputs):
+            if records:
+                super().settle(records, outputs)
+            elif rewound_in == "settle" and failures:
+                raise failures.pop()
+            else:
+                told.append(json.loads(outputs[0].value).get("expired", 0))
+
+    Expired().run(profile)
+    assert (sum(told), failures) == (11, [])
 
 
 @pytest.mark.parametrize(
