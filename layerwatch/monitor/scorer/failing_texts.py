@@ -1,6 +1,5 @@
 """Finds the texts on which the model raises, so that the rest of their batch is scored."""
 
-import logging
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -10,8 +9,6 @@ from layerwatch.monitor.messages.decoding import Message, Reject
 from layerwatch.monitor.messages.redaction import Redactor
 from layerwatch.monitor.profile.verdict import Verdict
 from layerwatch.text import Text, clean
-
-log = logging.getLogger(__name__)
 
 _ERROR_CHARS = 300
 
@@ -91,10 +88,8 @@ class FailingTexts:
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:
-            raise ServiceError(
-                f"The model fails even on a reference text ({self._describe(error)}). "
-                "The batch was not committed."
-            ) from None
+            why = self._describe(error)
+            raise ServiceError(f"The model fails even on a reference text ({why}).") from None
 
     def _describe(self, error: BaseException) -> str:
         """An error may quote the text."""
@@ -110,7 +105,6 @@ def _merged(rejects: Sequence[Reject], failed: dict[Record, tuple[list[int], str
     for record, (items, reason) in failed.items():
         if items:
             reason = f"items {items} of the list were not scored: {reason}"
-        log.warning("Dead letter %s/%d/%d: %s.", record.topic, record.partition, record.offset, reason)
         if other := merged.get(record):
             reason = f"{reason}; {other.reason}"
         merged[record] = Reject(record, "model_error", reason)

@@ -153,7 +153,10 @@ class Scorer:
 
     def _judge(self, batch: _Batch) -> Judged:
         started = time.perf_counter()
-        judged = judge_by_version(self._judges, batch.messages, batch.rejects, self._fatal_texts.guard)
+        try:
+            judged = judge_by_version(self._judges, batch.messages, batch.rejects, self._fatal_texts.guard)
+        except ServiceError as error:
+            raise ServiceError(f"{error} The batch was not committed.") from None
         self._pace.add(len(judged.verdicts) - judged.cached, time.perf_counter() - started)
         return judged
 

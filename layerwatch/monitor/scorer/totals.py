@@ -4,6 +4,7 @@ import logging
 import time
 
 from layerwatch.monitor.scorer.failing_texts import Judged
+from layerwatch.monitor.scorer.writing import record_id
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +24,10 @@ class Totals:
         self._flagged += sum([verdict.flagged for verdict in judged.verdicts])
         self._dead += len(judged.rejects)
         self._dead_in_a_row = 0 if judged.verdicts else self._dead_in_a_row + len(judged.rejects)
-        if judged.rejects:
-            self._last_reason = judged.rejects[-1].reason
+        for reject in judged.rejects:
+            self._last_reason = reject.reason
+            if reject.cause == "model_error":  # which, unlike a bad record, may be ours to mend
+                log.warning("Dead letter %s: %s.", record_id(reject.record), reject.reason)
         if self._dead_in_a_row < _DEAD_IN_A_ROW:
             self.only_dead_letters = None
         elif self.only_dead_letters is None:
