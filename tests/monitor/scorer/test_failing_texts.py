@@ -17,6 +17,7 @@ from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.messages.decoding import Message
 from layerwatch.monitor.messages.redaction import Redactor
 from layerwatch.monitor.scorer.failing_texts import FailingTexts
+from layerwatch.monitor.scorer.totals import Totals
 from layerwatch.monitor.service import Service
 from tests.support.models import CALIBRATION, NORMAL, REFERENCE, make_model
 
@@ -48,7 +49,8 @@ def test_exactly_the_failing_texts_are_rejected_and_the_rest_keep_their_order(te
 
 
 def test_an_error_that_quotes_the_text_is_redacted(caplog):
-    (reject,) = isolation(upper_unless_bad)(messages(["bad ann@example.org"]), []).rejects
+    Totals().add(judged := isolation(upper_unless_bad)(messages(["bad ann@example.org"]), []))
+    (reject,) = judged.rejects
     assert reject.reason == "the model raised Panic: cannot take bad [email]"
     assert reject.reason in caplog.text
 
