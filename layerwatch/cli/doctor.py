@@ -20,7 +20,9 @@ def doctor(
     create_topics: Annotated[
         bool, Option("--create-topics", help="Create the output topics that are missing.")
     ] = False,
-    role: Annotated[Literal["all", "scorer", "watcher"], Option(help="Check what this role needs.")] = "all",
+    role: Annotated[
+        Literal["all", "scorer", "watcher", "serve"], Option(help="Check what this role needs.")
+    ] = "all",
 ) -> None:
     """Check the config, Kafka and the profile, and try a few live messages. Commits nothing."""
     from layerwatch.monitor.doctor.checks import run_checks

@@ -5,10 +5,10 @@ from base64 import b64decode
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from hmac import compare_digest
-from ipaddress import ip_address
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from layerwatch.connectors.addresses import is_loopback
 from layerwatch.errors import InputError
 
 # The command sets up logging, and a URL may hold a search.
@@ -49,7 +49,7 @@ class Access:
         """For every request. Any other host could be another site's name, pointed at 127.0.0.1."""
         host = headers.get("host", "")
         name = host if host.endswith("]") else host.rpartition(":")[0] or host
-        if self._token is not None or _is_loopback(name) or name.lower() in self._proxy_names:
+        if self._token is not None or is_loopback(host) or name.lower() in self._proxy_names:
             return None
         names = (
             f"localhost, 127.0.0.1 or {self._section}.url" if self._has_proxy else "localhost or 127.0.0.1"
@@ -75,14 +75,20 @@ class Access:
         if scheme.lower() == "basic" and self._has_proxy:
             with suppress(ValueError):
                 return b64decode(given).partition(b":")[2]
-        return given.encode() if scheme.lower() == "bearer" else b""
+        return given.encode(errors="surrogateescape") if scheme.lower() == "bearer" else b""
+
+
+def guarded_address(section: str, host: str, port: int, has_token: bool) -> str:
+    """As host:port. Raises InputError if it would be open to others without a token."""
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    if not has_token and not is_loopback(address):
+        raise InputError(f"{section}.listen is {address}, which others can reach, so set {section}.token.")
+    return address
 
 
 def listen(section: str, host: str, port: int, has_token: bool) -> socket.socket:
-    """Raises InputError if the address is taken, or would be open to others without a token."""
-    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    if not has_token and not _is_loopback(host):
-        raise InputError(f"{section}.listen is {address}, which others can reach, so set {section}.token.")
+    """Raises InputError if the address is taken, or is no `guarded_address`."""
+    address = guarded_address(section, host, port, has_token)
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -93,10 +99,3 @@ def listen(section: str, host: str, port: int, has_token: bool) -> socket.socket
     # Connections inherit it. Otherwise an answer's body waits 40 ms for the client to acknowledge its head.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return listener
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

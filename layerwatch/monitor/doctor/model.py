@@ -19,7 +19,7 @@ _MIN_TEXTS = 3  # for a flag rate to mean anything
 _ENOUGH_TO_FAIL = 10  # distinct texts; a monitor that started on such traffic would page at once
 
 
-def check_model(settings: Settings, messages: list[Message]) -> dict[str, Finding]:
+def check_model(settings: Settings, messages: list[Message], reads_topic: bool = True) -> dict[str, Finding]:
     """If the device is missing, the profile is tried on the CPU."""
     try:
         device = ok(f"{pick_device(settings.device)} is there.")
@@ -27,7 +27,8 @@ def check_model(settings: Settings, messages: list[Message]) -> dict[str, Findin
         device = misconfigured(f"{error} Change `device`, or give this process that GPU.")
         settings = settings.model_copy(update={"device": "cpu"})
     try:
-        profiles = {version: source.load() for version, source in profile_sources(settings).items()}
+        sources = profile_sources(settings, reads_topic)
+        profiles = {version: source.load() for version, source in sources.items()}
     except Exception as error:
         return {"profile": from_error(error), "device": device}
     loaded = ok(" ".join(_describe(profile, version) for version, profile in profiles.items()))

@@ -14,6 +14,7 @@ from layerwatch.monitor.doctor.finding import Finding, combine, misconfigured, o
 from layerwatch.text import counted
 
 _SCORER = {"input": {"READ"}, "review": {"WRITE"}, "dead_letter": {"WRITE"}, "scores": {"WRITE"}}
+_SERVER = {"review": {"WRITE"}, "scores": {"WRITE"}}
 _WATCHER = {"scores": {"READ"}, "windows": {"WRITE"}, "alerts": {"WRITE"}, "state": {"READ", "WRITE"}}
 
 
@@ -23,7 +24,7 @@ def needed_operations(settings: Settings, role: str) -> dict[str, set[str]]:
     if settings.kafka.topics.labels or settings.review.sample_rate:  # it revises what it has published
         watcher["windows"] = {"READ", "WRITE"}
     both = {key: _SCORER.get(key, set()) | watcher.get(key, set()) for key in _SCORER | watcher}
-    return {"scorer": _SCORER, "watcher": watcher, "all": both}[role]
+    return {"scorer": _SCORER, "serve": _SERVER, "watcher": watcher, "all": both}[role]
 
 
 def check_topic(cluster: Cluster, kafka: KafkaSettings, key: str, needed: set[str], create: bool) -> Finding:
@@ -38,7 +39,9 @@ def check_topic(cluster: Cluster, kafka: KafkaSettings, key: str, needed: set[st
         if key in ("input", "labels"):  # never created, since that would hide a mistake in its name
             return _missing_input(cluster, key, name)
         if not create:
-            return warning(f"{name} does not exist. Add --create-topics, or `run` will try to create it.")
+            return warning(
+                f"{name} does not exist. Add --create-topics, or the monitor will try to create it."
+            )
         if refusal := _create(cluster, kafka, name):
             return refusal
         topic, verb = cluster.describe(name), "was created with"

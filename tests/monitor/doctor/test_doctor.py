@@ -242,3 +242,22 @@ def test_it_says_what_the_paths_to_ids_answers_and_versions_find(doctor, topics,
         assert words in report["fields"]
     report = doctor(topics.config(profile_folder, message={"prediction": "lable"}))
     assert report["fields"].startswith("failed: message.prediction gives nothing usable for 12 of 12")
+
+
+def test_a_config_without_kafka_is_checked_for_serve(doctor, profile_folder):
+    config = {"profile": str(profile_folder), "profiles": {"v2": str(profile_folder)}, "device": "cpu"}
+    report = doctor(config, "--role", "serve")
+    assert (report.status, report.marked("ok")) == (0, ["config", "serve", "profile", "device"])
+    assert "publishes nothing" in report["serve"]
+    report = doctor(config | {"serve": {"listen": "0.0.0.0:8471"}})
+    assert (report.status, report.marked("warning"), report.marked("failed")) == (2, ["config"], ["serve"])
+    assert "set serve.token" in report["serve"]
+    assert "kafka is missing" in doctor(config, "--role", "scorer")["config"]
+
+
+def test_a_server_that_publishes_needs_two_topics_and_no_input(doctor, topics, profile_folder):
+    config = topics.config(profile_folder, {"topics": {"input": f"{topics.input}.none"}})
+    report = doctor(config | {"serve": {"token": "hunter2"}}, "--role", "serve", "--create-topics")
+    checked = ["config", "serve", "broker", "review", "scores", "profile", "device"]
+    assert (report.status, report.marked("ok"), len(report.lines)) == (0, checked, len(checked))
+    assert (own_topics(topics), "hunter2" in report.all) == ({"", ".none.review", ".none.scores"}, False)
