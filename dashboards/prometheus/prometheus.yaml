@@ -10,7 +10,7 @@ rule_files:
 scrape_configs:
   - job_name: layerwatch
     static_configs:
-      - targets: ["127.0.0.1:9464"] # one for each replica
+      - targets: ["127.0.0.1:9464"] # one for each replica; `layerwatch serve` is on 8471
   - job_name: layerwatch-console
     static_configs:
       - targets: ["127.0.0.1:8470"] # if you run `layerwatch review`

@@ -133,11 +133,18 @@ groups:
           runbook: docs/runbooks.md#layerwatchdown
 
       - alert: LayerwatchWindowsIncomplete
+        # A server that publishes nothing needs no watcher.
         expr: |
           (
             max by (monitor) (last_over_time(layerwatch_stalled_partitions[3m])) > 0
             or (
-              max by (monitor) (last_over_time(layerwatch_false_flag_rate[3m]))
+              max by (monitor) (
+                last_over_time(layerwatch_false_flag_rate[3m])
+                unless (
+                  last_over_time(layerwatch_serve_waiting_texts[3m])
+                  unless last_over_time(layerwatch_unconfirmed_seconds[3m])
+                )
+              )
               unless max by (monitor) (layerwatch_watcher_active) == 1
             )
           )
@@ -193,3 +200,38 @@ groups:
           summary: '{{ $labels.monitor }} has lost {{ if eq $labels.cause "checkpoint" }}its checkpoint{{ else }}what was unread in a recreated topic{{ end }}'
           description: The log and the console name the topic. The monitor carries on by itself.
           runbook: docs/runbooks.md#layerwatchrecordslost
+
+      - alert: LayerwatchOverloaded
+        # `for` is longer than the range, so that one burst fires nothing.
+        expr: |
+          sum by (monitor) (increase(layerwatch_serve_requests_total{status="429"}[5m]))
+            > 5 + 0.01 * sum by (monitor) (increase(layerwatch_serve_requests_total[5m]))
+          unless on (monitor) (
+            max by (monitor) (max_over_time(layerwatch_retired_timestamp_seconds[2d]))
+              > max by (monitor) (max_over_time(layerwatch_working_timestamp_seconds[2d]))
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }} refuses over 1% of its requests as overloaded"
+          description: Those texts get no verdict, and are not monitored. Add servers.
+          runbook: docs/runbooks.md#layerwatchoverloaded
+
+      - alert: LayerwatchNotPublishing
+        # Such a process stays in use while Kafka is away, and a watcher only sees less traffic.
+        expr: |
+          group by (monitor) (
+            last_over_time(layerwatch_unconfirmed_seconds[3m]) > 60
+            or increase(layerwatch_serve_losses_total[10m]) > 0
+            or increase(layerwatch_attached_losses_total{cause!="unread"}[10m]) > 0
+          )
+          unless on (monitor) (
+            max by (monitor) (max_over_time(layerwatch_retired_timestamp_seconds[2d]))
+              > max by (monitor) (max_over_time(layerwatch_working_timestamp_seconds[2d]))
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Verdicts of {{ $labels.monitor }} do not reach Kafka"
+          description: A server or an attached model scores on, but review and the drift tests miss its traffic. Read its log.
+          runbook: docs/runbooks.md#layerwatchnotpublishing

@@ -95,7 +95,7 @@ def push(cli, grafana, tmp_path):
 def test_pushing_again_updates_in_place(push, grafana):
     status, output, _ = push(token="secret", datasource_uid="mine")
     assert (status, f"127.0.0.1:{grafana.server_port}/sub/d/layerwatch" in output) == (0, True)
-    assert [len(store) for store in grafana.objects.values()] == [1, 1, 2, 10]
+    assert [len(store) for store in grafana.objects.values()] == [1, 1, 2, 12]
     for uid in ("layerwatch", "layerwatch-monitors"):
         variable = grafana.objects["dashboards/db"][uid]["dashboard"]["templating"]["list"][0]
         assert variable["current"]["value"] == "mine"

@@ -21,6 +21,11 @@ def query(title, legend=None, dashboard="layerwatch"):
     return next(target["expr"] for target in targets if legend in (None, target["legendFormat"]))
 
 
+def serving_queries():
+    (row,) = (each for each in BOTH["layerwatch"]["panels"] if each["title"].startswith("Serving"))
+    return [target["expr"] for panel in row["panels"] for target in panel["targets"]]
+
+
 def scraped(*registries):
     """The series that Prometheus would get, each with one sample."""
     return {

@@ -4,11 +4,12 @@ from scipy.stats import binomtest
 
 from layerwatch.monitor.metrics import Metrics
 from layerwatch.monitor.scorer.metrics import ScorerMetrics
-from tests.dashboards.queries import BOTH, check_queries, panels, query, scraped
+from tests.dashboards.queries import BOTH, check_queries, panels, query, scraped, serving_queries
 from tests.support.figures import labelled_ledger, measured, rate, version, watched, window
 from tests.support.streams import Stream, Traffic
 
 FOLDED = [panel for row in BOTH["layerwatch"]["panels"] for panel in row.get("panels", [])]
+SERVING = serving_queries()
 ANNOTATIONS = {each["name"]: each.get("expr") for each in BOTH["layerwatch"]["annotations"]["list"]}
 
 
@@ -84,6 +85,7 @@ def test_every_query_of_a_folded_row_and_of_the_list_has_data_when_there_is_some
         for name, value in scraped(watched(newest, labels, metrics)).items()
     }
     queries = [target["expr"] for panel in FOLDED + panels(BOTH["monitors"]) for target in panel["targets"]]
+    queries = [each for each in queries if each not in SERVING]  # the tests of `serve` ask those
     check_queries(tmp_path, series, [(f"group(({each}) > -Inf)", 5, {"{}": 1}) for each in queries])
 
 
