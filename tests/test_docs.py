@@ -69,8 +69,9 @@ def test_the_tables_list_exactly_what_the_code_has():
     }
     common = {"schema", "monitor"}
     assert first_cells(section("reference", "Metrics")) - {"role"} == names
+    of_serve = first_cells(section("serving", "Running it")) | {"attached_losses_total"}
     rules = (ROOT / "dashboards" / "prometheus" / "rules.yaml").read_text()
-    assert set(re.findall(r"\blayerwatch_(\w+?)(?:_sum)?\b", rules)) <= names
+    assert set(re.findall(r"\blayerwatch_(\w+?)(?:_sum)?\b", rules)) <= names | of_serve
     assert first_cells(section("reference", "Window")) == WindowRecord.__annotations__.keys() - common
     for heading, kind in {
         "Incident": IncidentRecord,
@@ -124,7 +125,11 @@ def test_the_serving_page_runs_and_lists_the_fields_and_metrics(profile_folder, 
         assert server.ask(re.search("-d '(.*)'", page("serving"))[1].encode())[0] == 200
         names = set(re.findall(r"# TYPE layerwatch_(serve_\w+)(?<!_created) ", server.get("/metrics")[1]))
     assert first_cells(section("serving", "Requests")) == set(FIELDS)
-    assert first_cells(section("serving", "Running it")) == {*names, "serve_losses_total"}
+    assert first_cells(section("serving", "Running it")) == {
+        *names,
+        "serve_losses_total",
+        "unconfirmed_seconds",
+    }
 
 
 def test_the_reference_lists_the_public_python_names():

@@ -1,5 +1,7 @@
 """`layerwatch serve`"""
 
+import gc
+
 from layerwatch.cli import logs, options
 from layerwatch.cli.run import reload_on_signal, stop_on_signal
 
@@ -13,4 +15,5 @@ def serve(config: options.Config) -> None:
 
     settings = load_settings(config, needs_kafka=False)
     logs.for_a_service(settings.log.format, settings.log.level)
+    gc.set_threshold(50_000)  # a full collection stops every request, for as long as several batches take
     ScoringService(settings, reload).run(stop)

@@ -1,6 +1,7 @@
 """Judges the watched calls of a live model in the background, and publishes their verdicts."""
 
 import logging
+import time
 from contextlib import ExitStack
 from threading import Thread
 
@@ -16,7 +17,6 @@ from layerwatch.monitor.messages.decoding import Message
 from layerwatch.monitor.metrics import Metrics
 from layerwatch.monitor.profile.flag_probabilities import FlagProbabilities
 from layerwatch.monitor.profile.profile import Profile
-from layerwatch.monitor.records.baseline import Baseline
 from layerwatch.monitor.scorer.failing_texts import Judged
 from layerwatch.monitor.scorer.metrics import ScorerMetrics
 from layerwatch.serving.publisher import Publisher
@@ -39,8 +39,8 @@ class WatchPublisher(Publisher[Watch]):
         batch = settings.batch.max_messages or profile.encoder.chunk // 2
         super().__init__(settings, cluster, metrics, scorer_metrics, health, main_id, batch)
         self._profile, self._version = profile, version
-        baseline = Baseline.of(profile.calibration, profile.head)
-        self._writer.use_profile(profile.id, baseline, None if profile.id == main_id else version)
+        self.use_profile(profile, None if profile.id == main_id else version)
+        self._idle_since = time.perf_counter()
         self._probabilities = FlagProbabilities(profile.calibration)
         self._server = ExitStack()
         try:
@@ -49,7 +49,6 @@ class WatchPublisher(Publisher[Watch]):
             self._server.enter_context(serve_metrics(*address, metrics.registry, checks))
         except InputError as error:
             log.warning("%s This process publishes without serving metrics.", error)
-        self._thread.start()
 
     def submit(self, watch: Watch) -> None:
         texts = len(watch.texts)
@@ -64,7 +63,8 @@ class WatchPublisher(Publisher[Watch]):
         _keep_to_one_thread()
         super()._run()
 
-    def _publish(self, work: list[Watch], now: int, waited: float) -> None:
+    def _judged(self, work: list[Watch]) -> Judged:
+        waited = time.perf_counter() - self._idle_since
         with self._metrics.stage("score"):
             judge_together(self._profile, work)
         messages = [
@@ -78,10 +78,10 @@ class WatchPublisher(Publisher[Watch]):
         ]
         verdicts = [verdict for watch in work for verdict in watch.verdicts]
         verdicts = self._probabilities.add((message.text for message in messages), verdicts)
-        self._send(messages, verdicts, now)
-        self._metrics.count(
-            [message.record for message in messages], Judged(messages, verdicts, [], 0), waited
-        )
+        judged = Judged(messages, verdicts, [], 0)
+        self._metrics.count([message.record for message in messages], judged, waited)
+        self._idle_since = time.perf_counter()
+        return judged
 
 
 def _keep_to_one_thread() -> None:

@@ -14,6 +14,7 @@ from layerwatch.serving.http.service import ScoringService
 from tests.support.services import Endpoints, eventually
 
 JSON = {"Content-Type": "application/json"}
+HEAD = b"POST /v1/score HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
 
 
 class Server(Endpoints):

@@ -1,5 +1,6 @@
 """Sends records without waiting for Kafka, for a process that has other work to do."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from threading import Event, Thread
@@ -9,9 +10,14 @@ from layerwatch.connectors.kafka.cluster import Cluster
 from layerwatch.connectors.kafka.interface import Output
 from layerwatch.errors import ServiceError
 
+_HELD_BYTES = 128 * 2**20
+
 
 class BackgroundProducer:
-    """During an outage, records wait in the client's queue. `on_loss` gets a count of lost ones, and why."""
+    """During an outage, records wait in memory. `on_loss` gets a count of lost ones, and why.
+
+    Call `send` and `close` from one thread at a time.
+    """
 
     def __init__(
         self,
@@ -23,11 +29,18 @@ class BackgroundProducer:
         self._cluster, self._on_loss = cluster, on_loss
         self._producer = cluster.idempotent_producer()
         self._closed = Event()
-        self.prepared = Event()  # it has tried to create the topics
+        self._prepared = Event()  # it has tried to create the topics
+        # Until then, since a broker would answer a record by creating its topic with the wrong settings.
+        self._held: list[Output] = []
+        self._held_bytes = 0
+        self._confirmed = time.monotonic()
         Thread(target=self._create_topics, args=(topics, report), daemon=True).start()
 
     def send(self, outputs: Iterable[Output]) -> None:
-        unsent = iter(outputs)
+        if not self._prepared.is_set():
+            self._hold(list(outputs))
+            return
+        unsent, self._held = iter([*self._held, *outputs]), []
         for output in unsent:
             if not self._producer.send(output, partial(self._on_delivery, output)):
                 count = 1 + sum(1 for _ in unsent)
@@ -35,12 +48,30 @@ class BackgroundProducer:
         self._producer.flush(0)
 
     def close(self, seconds: float) -> None:
-        self._producer.flush(min(max(seconds, 0.1), 10**6))  # librdkafka counts milliseconds in 32 bits
+        seconds = min(max(seconds, 0.1), 10**6)  # librdkafka counts milliseconds in 32 bits
+        deadline = time.monotonic() + seconds
+        if self._prepared.wait(seconds):
+            self.send([])
+            self._producer.flush(max(deadline - time.monotonic(), 0.1))
+        elif self._held:
+            self._on_loss(len(self._held), "Kafka did not take them before the stop")
         self._producer.close()
         self._closed.set()
 
+    def silent_seconds(self) -> float:
+        """Since Kafka last confirmed a record, or else since the start."""
+        return time.monotonic() - self._confirmed
+
+    def _hold(self, outputs: list[Output]) -> None:
+        if self._held_bytes < _HELD_BYTES:
+            self._held += outputs
+            self._held_bytes += sum(len(output.value) for output in outputs)
+        else:
+            self._on_loss(len(outputs), "Kafka has not yet answered, and no more can be held")
+
     def _on_delivery(self, output: Output, topic: str, failure: KafkaFailure | None) -> None:
         if failure is None:
+            self._confirmed = time.monotonic()
             return
         # A topic that was just created may not confirm its first records. Readers know a repeat.
         if failure.kind != "unconfirmed" or not self._producer.send(
@@ -56,4 +87,4 @@ class BackgroundProducer:
             report(None)
         except ServiceError as error:
             report(str(error).rstrip("."))
-        self.prepared.set()
+        self._prepared.set()

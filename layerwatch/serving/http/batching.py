@@ -12,6 +12,7 @@ from layerwatch.serving.http.bodies import Refusal
 from layerwatch.text import Text, parts
 
 Outcome: TypeAlias = list[dict[str, Any]] | Refusal  # of a request
+Finish: TypeAlias = Callable[[Mapping["Job", Outcome]], None]
 
 _BATCH_SECONDS = 0.25  # a request that arrives during a batch waits for its end
 _MIN_BATCH_TOKENS = 1024  # a slow model would otherwise get ever smaller batches, and so slower still
@@ -24,11 +25,10 @@ def estimated_tokens(texts: Sequence[Text], max_tokens: int) -> int:
 
 @dataclass(eq=False)
 class Job:
-    """One request. `finish` is called once, in the model's thread, unless it is dropped."""
+    """One request."""
 
     messages: list[Message]
     tokens: float  # of its mean text, estimated
-    finish: Callable[[Outcome], object]
     taken: int = 0  # texts that have gone into a batch
     verdicts: list[dict[str, Any]] = field(default_factory=list)
 
@@ -48,11 +48,12 @@ class Turn(NamedTuple):
 class Batcher:
     """Fills each batch with one text from each waiting request in turn, so a large one holds up no other.
 
-    Any thread may `submit` and `drop`. The model's thread calls `take` and then `done`.
+    Any thread may `submit` and `drop`. The model's thread calls `take` and then `done`. That thread gives
+    `finish` the outcome of each job once, unless the job was dropped.
     """
 
-    def __init__(self, max_wait_seconds: float) -> None:
-        self._max_wait = max_wait_seconds
+    def __init__(self, max_wait_seconds: float, finish: Finish) -> None:
+        self._max_wait, self._finish = max_wait_seconds, finish
         self._changed = Condition()
         self._jobs: OrderedDict[Job, None] = OrderedDict()  # the first has the next turn
         self._tokens = 0.0  # that wait
@@ -114,8 +115,7 @@ class Batcher:
             kept = math.exp(-seconds / _MEMORY_SECONDS)
             self._seconds_spent = kept * self._seconds_spent + seconds
             self._tokens_scored = kept * self._tokens_scored + tokens
-        for job, outcome in outcomes.items():
-            job.finish(outcome)
+        self._finish(outcomes)
 
     def close(self, reason: str) -> None:
         """Refuses every request that is under way, and every later one."""
@@ -123,8 +123,7 @@ class Batcher:
             self._closed, jobs = reason, self._in_batch.union(self._jobs)
             self._jobs.clear()
             self._in_batch = set()
-        for job in jobs:
-            job.finish(Refusal(503, reason))
+        self._finish({job: Refusal(503, reason) for job in jobs})
 
     def _seconds(self, tokens: float) -> float:
         return tokens * self._seconds_spent / self._tokens_scored

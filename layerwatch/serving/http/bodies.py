@@ -42,7 +42,7 @@ class Refusal(Exception):
 
 
 def read_messages(
-    body: bytes, limits: ServeSettings, takes_pairs: Callable[[str | None], bool]
+    body: bytes | bytearray, limits: ServeSettings, takes_pairs: Callable[[str | None], bool]
 ) -> list[Message]:
     """Raises Refusal. `takes_pairs` says whether a version's profile was fitted on any."""
     fields = _fields(body)
@@ -75,7 +75,7 @@ def read_messages(
     return messages
 
 
-def _fields(body: bytes) -> dict[str, Any]:
+def _fields(body: bytes | bytearray) -> dict[str, Any]:
     try:
         # The faster parsers refuse a lone surrogate without saying which text has it.
         fields = json.loads(body.decode("utf-8-sig"))
@@ -94,7 +94,9 @@ def _fields(body: bytes) -> dict[str, Any]:
 
 def _column(fields: dict[str, Any], name: str, length: int) -> list[Any]:
     values = fields.get(name)
-    if values is None or (name in _SHARED and not isinstance(values, list)):
+    if values is None:
+        return [None] * length
+    if name in _SHARED and not isinstance(values, list):
         values = [values] * length
     elif not isinstance(values, list):
         raise Refusal(400, f"{name} is {_KINDS[type(values)]}, not a list with an item for each text.")

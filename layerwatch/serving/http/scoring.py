@@ -1,7 +1,7 @@
 """The model's side of `serve`: takes a batch of waiting texts, scores it, and answers their requests."""
 
+import logging
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from threading import Event
 
@@ -10,6 +10,7 @@ from prometheus_client import Gauge
 
 from layerwatch.connectors.kafka.cluster import Cluster
 from layerwatch.monitor.config.settings import Settings
+from layerwatch.monitor.health import Health
 from layerwatch.monitor.messages.decoding import Message
 from layerwatch.monitor.messages.redaction import Redactor
 from layerwatch.monitor.metrics import Metrics
@@ -19,27 +20,32 @@ from layerwatch.monitor.scorer.metrics import ScorerMetrics
 from layerwatch.monitor.scorer.profile_swaps import ProfileSwaps, profile_sources
 from layerwatch.monitor.scorer.profiles import Judge, judge_by_version
 from layerwatch.monitor.scorer.served import with_served
-from layerwatch.serving.http.batching import Batcher, Job, Outcome, Turn, estimated_tokens
+from layerwatch.serving.http.batching import Batcher, Finish, Job, Outcome, Turn, estimated_tokens
 from layerwatch.serving.http.bodies import Refusal
 from layerwatch.serving.http.publishing import VerdictPublisher
+
+log = logging.getLogger(__name__)
 
 _WARM_UP_TEXTS = 16
 _CUT_MARGIN = 64  # a reference text may have been cut in the middle of personal data
 _FLUSH_SECONDS = 10.0
+_PUBLISHED_TOGETHER = 1024
 
 
 class Scoring:
     """Any thread may call `takes_pairs`, `submit` and `drop`. The rest is for the one that loaded the model.
 
     It loads the profiles, and loads them again when they change or `reload` is set. Without a `cluster`,
-    nothing is published.
+    nothing is published. `finish` gets the outcomes of requests.
     """
 
-    def __init__(self, settings: Settings, metrics: Metrics, cluster: Cluster | None, reload: Event) -> None:
+    def __init__(
+        self, settings: Settings, metrics: Metrics, cluster: Cluster | None, reload: Event, finish: Finish
+    ) -> None:
         sources = profile_sources(settings, reads_topic=False)
         profiles = {version: source.load() for version, source in sources.items()}
         self._settings, self._redactor, main = settings, Redactor(settings.redact), profiles[None]
-        self._batcher = Batcher(settings.serve.max_wait_seconds)
+        self._batcher = Batcher(settings.serve.max_wait_seconds, finish)
         self.drop = self._batcher.drop
         self._time_model(main)
         self._metrics = ScorerMetrics(
@@ -47,7 +53,10 @@ class Scoring:
         )
         waiting = metrics.single(Gauge, "serve_waiting_texts", "Texts that wait for the model")
         waiting.set_function(self._batcher.waiting_texts)
-        self._publisher = cluster and VerdictPublisher(settings, cluster, metrics, self._metrics, main.id)
+        # With a health of its own, which only logs: an outage of Kafka must not take the server out of use.
+        self._publisher = cluster and VerdictPublisher(
+            settings, cluster, metrics, self._metrics, Health(), main.id, _PUBLISHED_TOGETHER
+        )
         self._judges: dict[str | None, Judge] = {}
         for version, profile in profiles.items():
             self._use(profile, version)
@@ -56,22 +65,21 @@ class Scoring:
     def takes_pairs(self, version: str | None) -> bool:
         return self._profile(version).fit.counts["pairs"] > 0
 
-    def submit(self, messages: list[Message], finish: Callable[[Outcome], object]) -> Job:
+    def submit(self, messages: list[Message]) -> Job:
         """Raises Refusal when overloaded."""
         tokens = estimated_tokens([message.text for message in messages], self._profile().encoder.max_tokens)
-        self._batcher.submit(job := Job(messages, tokens / len(messages), finish))
+        self._batcher.submit(job := Job(messages, tokens / len(messages)))
         return job
 
-    def score_batch(self, timeout: float) -> bool:
-        """False if no text came in `timeout` seconds. Raises ServiceError if the model has broken down."""
+    def score_batch(self, timeout: float) -> None:
+        """Waits up to `timeout` seconds for a text. Raises ServiceError if the model has broken down."""
         asked, most = time.perf_counter(), self._settings.batch.max_messages or self._profile().encoder.chunk
         batch = self._batcher.take(most, timeout)
         if not batch:
-            return False
+            return
         started = time.perf_counter()
         outcomes = self._score(batch, waited=started - asked)
         self._batcher.done(sum(turn.job.tokens for turn in batch), time.perf_counter() - started, outcomes)
-        return True
 
     def close(self) -> None:
         self._batcher.close("The server is stopping.")
@@ -99,6 +107,7 @@ class Scoring:
         own_verdicts, messages, verdicts = iter(judged.verdicts), [], []
         for job, index, message in batch:
             if (why := failures.get(message.record.offset)) is not None:
+                log.warning("A text was not scored: %s.", why.partition(":")[0])  # the rest may quote it
                 outcomes.setdefault(job, Refusal(422, f"texts[{index}] was not scored: {why}.", index))
                 continue
             own = next(own_verdicts)

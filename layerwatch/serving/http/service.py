@@ -1,8 +1,6 @@
 """One `serve` process: its start, its loop and its orderly stop."""
 
 import logging
-import time
-from contextlib import closing
 from threading import Event, Thread
 from typing import TYPE_CHECKING
 
@@ -14,8 +12,8 @@ from layerwatch.monitor.config.section import host_and_port
 from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.health import Health
 from layerwatch.monitor.metrics import Metrics
-from layerwatch.serving.http import connections
 from layerwatch.serving.http.api import Api
+from layerwatch.serving.http.connections import WebServer
 
 if TYPE_CHECKING:
     from layerwatch.serving.http.scoring import Scoring
@@ -32,7 +30,6 @@ class ScoringService:
         self._settings, self._reload = settings, reload
         self._metrics, self._health = Metrics(settings.name), Health()
         self._api = Api(settings.serve, self._metrics, self._health)
-        self._server = connections.web_server(self._api)
         self.url: str | None = None
 
     def run(self, stop: Event) -> None:
@@ -42,27 +39,22 @@ class ScoringService:
         with listen("serve", *host_and_port(serve.listen), serve.token is not None) as listener:
             self._health.report("server", Routine("loading"))
             self.url = f"http://{serve.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
-            web = Thread(target=self._server.run, args=([listener],), name="web server", daemon=True)
+            web = Thread(target=WebServer(self._api, stop).run, args=(listener,), name="web", daemon=True)
             web.start()
-            Thread(target=self._stop_listening, args=(stop,), daemon=True).start()
+            scoring = None
             try:
                 # The model loads and runs in this thread. In two, torch would start two pools of threads.
-                with closing(self._load(cluster)) as scoring:
-                    self._serve(scoring, web, stop)
+                self._serve(scoring := self._load(cluster), web, stop)
             finally:
                 stop.set()
+                if scoring:
+                    scoring.close()
                 web.join(1)
-
-    def _stop_listening(self, stop: Event) -> None:
-        """In a thread of its own, so that it waits for no batch and no load."""
-        stop.wait()
-        self._health.report("stop", Routine("answering the requests under way"))
-        self._server.should_exit = True
 
     def _load(self, cluster: Cluster | None) -> "Scoring":
         from layerwatch.serving.http.scoring import Scoring  # here, so that probes need not wait for torch
 
-        return Scoring(self._settings, self._metrics, cluster, self._reload)
+        return Scoring(self._settings, self._metrics, cluster, self._reload, self._api.finish)
 
     def _serve(self, scoring: "Scoring", web: Thread, stop: Event) -> None:
         self._api.scoring = scoring
@@ -70,14 +62,12 @@ class ScoringService:
         scores = self._settings.kafka.topics.scores
         publishing = f"publishing to {scores}" if self._settings.serve.publish else "without publishing"
         log.info("Serving %s/v1/score, %s.", self.url, publishing)
-        while not stop.is_set():
-            if not web.is_alive() and not stop.is_set():
-                raise ServiceError("The web server has failed.")
-            scoring.swap_profiles()
+        while web.is_alive():  # after a stop, until the last request is answered
+            if stop.is_set():
+                self._health.report("stop", Routine("answering the requests under way"))
+            else:
+                scoring.swap_profiles()
             scoring.score_batch(_LOOK_SECONDS)
             self._health.beat("scorer")
-        # The web server ends with its last connection. A client that does not read its answer is left behind.
-        worked = time.monotonic()
-        while web.is_alive() and time.monotonic() < worked + connections.READ_SECONDS + 1:
-            if scoring.score_batch(_LOOK_SECONDS):
-                worked = time.monotonic()
+        if not stop.is_set():
+            raise ServiceError("The web server has failed.")

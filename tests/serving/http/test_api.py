@@ -1,9 +1,11 @@
 """What one request gets."""
 
 import json
+import math
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from http.client import HTTPResponse
 
 import pytest
 from hypothesis import given, strategies
@@ -12,9 +14,7 @@ from layerwatch.monitor.config.serve import ServeSettings
 from layerwatch.serving.http import connections
 from layerwatch.serving.http.bodies import FIELDS, Refusal, read_messages
 from tests.support.models import NORMAL, STRANGE
-from tests.support.serving import answer, serving
-
-HEAD = b"POST /v1/score HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+from tests.support.serving import HEAD, answer, serving
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +84,7 @@ def test_odd_requests_that_make_sense_are_scored(server):
     assert len(server.verdicts(["\0", "\u200b", "🙂" * 1_000, ["a blank pair", " "]], segments="web")) == 4
     assert server.ask(iter([b'\xef\xbb\xbf{"texts"', b': ["in chunks"]}']))[0] == 200
     assert server.verdicts(["a"], predictions=[None])[0]["prediction"] is None
+    assert server.verdicts(["a"], predictions=["positive"], confidences=[math.nan])[0]["confidence"] is None
 
 
 _VALUES = strategies.recursive(
@@ -114,12 +115,50 @@ def test_too_large_a_body_is_refused_before_it_has_come(server):
 
 def test_a_slow_client_is_sent_away(server, monkeypatch):
     (in_body := server.send({"texts": []})).getresponse().read()  # an idle connection has no such deadline
-    monkeypatch.setattr(connections, "READ_SECONDS", 0.2)
+    monkeypatch.setattr(connections, "TRANSFER_SECONDS", 0.2)
     in_body.sock.sendall(HEAD + b"Content-Length: 20\r\n\r\n{")
     assert answer(in_body.sock)[0] == 408
-    for start in (b"", HEAD):
-        with suppress(ConnectionError), server.raw(start) as connection:  # closed either way
-            assert connection.recv(1) == b""
+
+
+def test_a_connection_that_brings_no_request_is_closed(profile_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(connections, "_IDLE_SECONDS", 0.2)
+    with serving(tmp_path, {"profile": str(profile_folder)}, ready=False) as server:
+        for start in (b"", HEAD):
+            with suppress(ConnectionError), server.raw(start) as connection:  # closed either way
+                assert connection.recv(1) == b""
+
+
+def test_the_habits_of_common_clients_work_and_log_nothing(server, caplog):
+    body = b'{"texts": ["a"]}'
+    length = b"Content-Length: %d\r\n\r\n" % len(body)
+    # Java's client offers HTTP/2 with each request, and sends the body with the head or after it.
+    offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
+    with server.raw(HEAD + offer + length + body) as connection:
+        for _ in range(2):
+            (response := HTTPResponse(connection)).begin()
+            assert len(json.load(response)["verdicts"]) == 1
+            connection.sendall(HEAD + offer + b"Transfer-Encoding: chunked\r\n\r\n")
+            connection.sendall(b"10\r\n" + body + b"\r\n0\r\n\r\n")
+    # curl asks first, if the body is large.
+    connection = server.raw(HEAD + b"Expect: 100-continue\r\n" + length)
+    assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    connection.sendall(body)
+    assert answer(connection)[0] == 200
+    assert answer(server.raw(HEAD.replace(b"1.1", b"1.0") + length + body))[0] == 200
+    assert not caplog.text
+
+
+def test_what_is_not_http_is_refused_and_not_logged(server, caplog):
+    caplog.set_level("DEBUG")
+    chunks = b"Transfer-Encoding: chunked\r\n\r\n"
+    for rest in (
+        b"Authorization : Bearer hunter2\r\n\r\n",
+        b"X: " + b"hunter2" * 1_300,
+        chunks + b"hunter2\r\n",
+    ):
+        with server.raw(HEAD + rest) as connection:
+            assert b" 400 " in connection.recv(100)
+    assert "hunter2" not in caplog.text
 
 
 def test_without_a_token_other_sites_are_kept_out(server):

@@ -9,12 +9,12 @@ from layerwatch.serving.http.bodies import Refusal
 
 
 def batcher_at(tokens_a_second, max_wait=10):
-    (batcher := Batcher(max_wait)).done(tokens_a_second, 1.0, {})
+    (batcher := Batcher(max_wait, finish=lambda outcomes: None)).done(tokens_a_second, 1.0, {})
     return batcher
 
 
 def submit(batcher, texts, tokens=10):
-    batcher.submit(job := Job(list(range(texts)), tokens, finish=None))
+    batcher.submit(job := Job(list(range(texts)), tokens))
     return job
 
 

@@ -1,21 +1,29 @@
 """Requests together, and the server's life."""
 
 import json
+import resource
+import sys
 from contextlib import ExitStack
+from functools import partial
 from threading import Event
 
 import pytest
 
 import layerwatch
-from layerwatch.errors import ServiceError
+from layerwatch.connectors.kafka.background_producer import BackgroundProducer
+from layerwatch.connectors.kafka.cluster import Cluster
+from layerwatch.errors import InputError, ServiceError
 from layerwatch.monitor.encoder.encoder import Encoder
+from layerwatch.monitor.profile.verdict import Verdict
 from layerwatch.monitor.records.label import message_key
 from layerwatch.monitor.scorer.profile_swaps import ProfileSource
-from layerwatch.serving.http import api, publishing, scoring
+from layerwatch.serving.http import api, connections, publishing, scoring
 from scripts.local_kafka import free_port
+from tests.dashboards.queries import serving_queries
+from tests.support import needs
 from tests.support.models import CALIBRATION, NORMAL, REFERENCE, STRANGE
-from tests.support.services import Topics, eventually, running
-from tests.support.serving import answer, serving
+from tests.support.services import Topics, eventually, prometheus, running
+from tests.support.serving import HEAD, answer, serving
 
 
 class Model:
@@ -31,7 +39,7 @@ class Model:
                 self._held.set()
                 assert self.go.wait(60)
             if "poison" in texts or self.is_broken:
-                raise RuntimeError("cannot take it")
+                raise RuntimeError(f"cannot take {texts[0]}")
             return encode(encoder, texts)
 
         monkeypatch.setattr(Encoder, "encode", watched)
@@ -49,11 +57,14 @@ def watched(monkeypatch):
 
 
 @pytest.fixture
-def config(profile_folder):
+def config(profile_folder, monkeypatch):
+    monkeypatch.setattr(connections, "TRANSFER_SECONDS", 600)
     return {"profile": str(profile_folder), "cache": {"max_texts": 0}, "serve": {"max_wait_seconds": 3_600}}
 
 
-def test_requests_share_a_batch_and_neither_a_bad_text_nor_a_gone_client_harms_it(watched, config, tmp_path):
+def test_requests_share_a_batch_and_neither_a_bad_text_nor_a_gone_client_harms_it(
+    watched, config, tmp_path, caplog
+):
     with serving(tmp_path, config | {"batch": {"max_messages": 8}}) as server:
         held, waiting = watched.hold(server), []
         for count, texts in [(40, NORMAL[:40]), (41, ["gone"]), (42, ["small"]), (44, ["fine", "poison"])]:
@@ -64,12 +75,24 @@ def test_requests_share_a_batch_and_neither_a_bad_text_nor_a_gone_client_harms_i
         server.await_waiting(43)
         watched.go.set()
         assert [len(answer(each)[1]["verdicts"]) for each in (held, small, huge)] == [1, 1, 40]
-        why = "texts[1] was not scored: the model raised RuntimeError: cannot take it."
+        why = "texts[1] was not scored: the model raised RuntimeError: cannot take poison."
         assert answer(bad)[:2] == (422, {"error": why, "index": 1})
         assert watched.batches[0] == [NORMAL[0], "small", "fine", NORMAL[1], "poison", *NORMAL[2:5]]
         assert not any("gone" in batch for batch in watched.batches)
         assert [server.requests(status) for status in (200, 422, 499)] == [3, 1, 1]
         assert server.metric("messages_scored_total") == 43
+    assert caplog.messages == ["A text was not scored: the model raised RuntimeError."]
+
+
+def test_a_client_that_asks_again_at_once_joins_those_that_wait(watched, config, tmp_path, monkeypatch):
+    monkeypatch.setattr(api, "_CATCH_UP_SECONDS", 60)
+    one, two = (HEAD + b'Content-Length: 19\r\n\r\n{"texts": ["%s"]}' % text for text in (b"hold", b"more"))
+    with serving(tmp_path, config) as server, server.raw(one + two):
+        eventually(lambda: watched.batches[-1] == ["hold"])
+        other = server.send({"texts": ["other"]})
+        server.await_waiting(1)
+        watched.go.set()
+        assert (answer(other)[0], watched.batches[-1]) == (200, ["other", "more"])
 
 
 def test_overload_is_refused_at_once_and_a_stop_answers_what_was_accepted(watched, config, tmp_path):
@@ -88,6 +111,64 @@ def test_overload_is_refused_at_once_and_a_stop_answers_what_was_accepted(watche
         assert [len(answer(each)[1]["verdicts"]) for each in (held, accepted)] == [1, 3]
         server.ended.result(60)
         assert server.get("/healthz")[0] == 0
+
+
+def test_a_stop_waits_for_a_body_on_its_way_but_not_for_an_idle_connection(config, tmp_path):
+    body = b'{"texts": ["a"]}'
+    with serving(tmp_path, config) as server:
+        (idle := server.send(body)).getresponse().read()
+        sending = server.raw(HEAD + b"Expect: 100-continue\r\nContent-Length: %d\r\n\r\n" % len(body))
+        assert b"100 Continue" in sending.recv(100)
+        server.stop.set()
+        eventually(lambda: server.get("/healthz")[0] == 0)
+        sending.sendall(body)
+        status, _, headers = answer(sending)
+        assert (status, headers["Connection"]) == (200, "close")
+        server.ended.result(60)
+        assert idle.sock.recv(1) == b""
+        idle.close()
+
+
+def test_a_large_answer_outlasts_a_stop_but_one_that_is_not_read_is_given_up(config, tmp_path, monkeypatch):
+    monkeypatch.setattr(Verdict, "explanation", lambda _: {"more": "x" * 2**24})  # than a socket holds
+    with serving(tmp_path, config) as server:
+        response = server.send({"texts": ["a"]}).getresponse()
+        monkeypatch.setattr(connections, "TRANSFER_SECONDS", 0.01)
+        body = b'{"texts": ["a"]}'
+        with server.raw(HEAD + b"Content-Length: %d\r\n\r\n" % len(body) + body):
+            eventually(lambda: server.requests(200) == 2)
+            server.stop.set()
+            eventually(lambda: server.get("/healthz")[0] == 0)
+            assert len(response.read()) > 2**24
+            server.ended.result(60)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems keep their limit")
+def test_it_may_hold_as_many_connections_as_the_system_allows(config, tmp_path):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most - 1, most))
+    with serving(tmp_path, config):
+        assert resource.getrlimit(resource.RLIMIT_NOFILE) == (most, most)
+
+
+def test_it_scores_while_a_new_profile_loads_and_after_one_is_refused(config, tmp_path, monkeypatch):
+    loading, go = Event(), Event()
+
+    def load(source):
+        loading.set()
+        go.wait(60)
+        raise InputError("It is damaged.")
+
+    with serving(tmp_path, config) as server:
+        before = server.verdicts(NORMAL[:1])
+        monkeypatch.setattr(ProfileSource, "load", load)
+        server.reload.set()
+        assert loading.wait(60)
+        assert server.verdicts(NORMAL[:1])[0]["score"] == before[0]["score"]
+        assert (server.ready(), server.metric("profile_swaps_total")) == (True, 0)
+        go.set()
+        eventually(lambda: server.metric("profile_swaps_total") == 1)
+        assert server.verdicts(NORMAL[:1])[0]["score"] == before[0]["score"]
 
 
 def test_the_bodies_in_memory_are_bounded(watched, config, tmp_path, monkeypatch):
@@ -151,6 +232,21 @@ def test_verdicts_reach_a_watcher_redacted_and_under_the_profile_that_gave_them(
     assert not any(b"@example.org" in record.value() for record in topics.raw(".scores"))
 
 
+def test_a_stop_publishes_what_waited_for_kafka_to_topics_of_the_right_shape(
+    topics, profile_folder, tmp_path, monkeypatch
+):
+    reached, close = Event(), BackgroundProducer.close
+    monkeypatch.setattr(Cluster, "wait_for_topic", lambda *_: reached.wait(60))
+    monkeypatch.setattr(BackgroundProducer, "close", lambda self, _: reached.set() or close(self, 60))
+    with serving(tmp_path, topics.config(profile_folder)) as server:
+        server.verdicts(STRANGE[:3])
+        eventually(lambda: 'monitor="test",stage="settle"} 1.0' in server.lines("stage_seconds_count"))
+        assert f"{topics.input}.scores" not in topics.cluster.topic_names()
+        server.verdicts(STRANGE[3:5])
+    assert sorted(review["text"] for review in topics.read(".review")) == sorted(STRANGE[:5])
+    assert (len(topics.ends(".scores")), topics.read(".scores")[-1]["leaving"]) == (1, True)
+
+
 def test_without_kafka_it_stays_ready_and_scores_and_counts_its_losses(
     profile_folder, tmp_path, monkeypatch, caplog
 ):
@@ -161,4 +257,20 @@ def test_without_kafka_it_stays_ready_and_scores_and_counts_its_losses(
         monkeypatch.setattr(publishing, "_BACKLOG_BYTES", 0)
         assert (len(server.verdicts(STRANGE[:3])), server.ready()) == (3, True)
         assert 'cause="backlog",monitor="test"} 3.0' in server.lines("serve_losses_total")
+        eventually(lambda: server.metric("unconfirmed_seconds") > 0.2)
     assert "did not take them" in caplog.text
+    assert "never published, by cause: backlog 3, kafka " in caplog.text
+
+
+def test_prometheus_has_data_for_each_panel_of_serving(profile_folder, tmp_path, monkeypatch):
+    needs.program("prometheus")
+    monkeypatch.setattr(scoring, "_FLUSH_SECONDS", 0)
+    config = Topics(f"127.0.0.1:{free_port()}", create=False).config(profile_folder)
+    with serving(tmp_path, config) as server, prometheus(tmp_path, server.address) as scraper:
+
+        def has_data(query):
+            server.verdicts(["a"])
+            return scraper.values(f"({query}) >= 0")
+
+        for query in serving_queries():
+            eventually(partial(has_data, query))
