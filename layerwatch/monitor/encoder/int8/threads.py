@@ -14,9 +14,13 @@ import torch
 
 _Work = TypeVar("_Work")
 _Result = TypeVar("_Result")
+_TORCH = ctypes.CDLL(torch._C.__file__)  # and the libraries that it links
+_SOFT_PAUSE = 1  # OpenMP ends the calling thread's helpers, and starts others when it needs them
 
 
 def map_in_threads(run: Callable[[_Work], _Result], passes: Iterable[_Work]) -> list[_Result]:
+    # After torch's last step, its idle threads would spin for milliseconds on the cores that the passes need.
+    _call_if_linked("omp_pause_resource_all", _SOFT_PAUSE)
     return list(_workers(torch.get_num_threads(), os.getpid()).map(run, passes))
 
 
@@ -29,7 +33,10 @@ def _workers(count: int, process: int) -> ThreadPoolExecutor:
 def _keep_torch_on_this_thread() -> None:
     """`torch.set_num_threads` would also hold for threads that start later, which may be a server's."""
     torch.get_num_threads()  # torch sets a thread up on first use, which would undo this
-    libraries = ctypes.CDLL(torch._C.__file__)
-    for setter in ("omp_set_num_threads", "MKL_Set_Num_Threads_Local"):
-        if hasattr(libraries, setter):  # a build for ARM has no MKL
-            getattr(libraries, setter)(1)
+    _call_if_linked("omp_set_num_threads", 1)
+    _call_if_linked("MKL_Set_Num_Threads_Local", 1)
+
+
+def _call_if_linked(function: str, argument: int) -> None:
+    if hasattr(_TORCH, function):  # a build for ARM has no MKL
+        getattr(_TORCH, function)(argument)

@@ -80,7 +80,9 @@ def test_a_traced_block_computes_what_its_own_code_does(model, int8, monkeypatch
 
 @pytest.mark.usefixtures("four_threads")
 def test_passes_have_one_thread_each_and_other_threads_keep_theirs():
-    assert map_in_threads(lambda _: torch.get_num_threads(), range(8)) == [1] * 8
+    for _ in range(2):  # torch's own threads end and start again
+        assert torch.ones(1_000_000).sum() == 1_000_000
+        assert map_in_threads(lambda _: torch.get_num_threads(), range(8)) == [1] * 8
     with ThreadPoolExecutor(1) as later:
         assert (torch.get_num_threads(), later.submit(torch.get_num_threads).result()) == (4, 4)
 
