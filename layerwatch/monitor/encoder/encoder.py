@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from layerwatch.monitor.encoder.int8.runtime import check_installed
 from layerwatch.monitor.encoder.int8.scales import Scales, observe
 from layerwatch.monitor.encoder.int8.threads import map_in_threads
 from layerwatch.monitor.encoder.linears import pack_linears
-from layerwatch.monitor.encoder.model import Model, load_model
+from layerwatch.monitor.encoder.model import Model, bf16_digest, load_model
 from layerwatch.monitor.encoder.packing import PackedPass, try_packing
 from layerwatch.monitor.encoder.pooling import PooledPass, pad_id
 from layerwatch.monitor.encoder.tokenizer import Tokenizer, Tokens
@@ -133,8 +133,6 @@ class Encoder:
                 loaded.network.to(devices.PRECISIONS[self.precision])
             elif self.precision != "fp32":
                 cast_as_loaded(loaded.network, devices.PRECISIONS[self.precision])
-            elif self.device.type == "cpu":
-                pack_linears(loaded.network, lambda: exact.agrees(probe, features))
         with devices.EXCLUSIVE if self.device.type == "cuda" else nullcontext():
             exact.picks_attention = self.device.type == "cuda" and not beside_server
             self._template = features.to(self.device)
@@ -146,6 +144,11 @@ class Encoder:
         if self.scales:
             raise InputError("This needs the model in torch, which an int8 encoder no longer has.")
         return self._pass
+
+    @cached_property
+    def bf16_weights(self) -> str:
+        """A digest, by which `attach` knows the model when it is served at bf16."""
+        return bf16_digest(self.torch_pass.network)
 
     @property
     def layers(self) -> int:
@@ -223,6 +226,11 @@ class Encoder:
         plain.network.to(self.device)
         if plain.readout is not None:
             plain.readout.to(self.device)
+        if self.device.type == "cpu":
+            if self.precision == "bf16":
+                _ = self.bf16_weights  # while they can still be read
+            expected = plain(plain.probe)
+            pack_linears(plain.network, lambda: plain.agrees(plain.probe, expected, plain.rounding))
         batch, lengths = self._batch(_MIXED_PROBES)
         self._packed = try_packing(plain, batch.to(self.device), lengths)
         if self.device.type == "cuda" and plain.allows_padding and with_graphs:

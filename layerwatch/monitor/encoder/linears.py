@@ -5,9 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from layerwatch.detectors.products import HAS_ONEDNN
-
-_USUAL_TOKENS = 256  # a hint for the layout; any number works
+from layerwatch.detectors.products import HAS_ONEDNN, lay_out, linear
 
 
 def replace_linears(
@@ -24,20 +22,25 @@ def replace_linears(
 
 
 class _Packed(nn.Module):
-    """Keeps its weights in oneDNN's layout. torch's default, MKL, lays them out anew at every call."""
+    """Keeps its weights in oneDNN's layout. torch's default, MKL, lays them out anew at every call.
+
+    bf16 products are summed in float32. So a CPU without bf16, where torch is many times slower at it,
+    gets the same sums from a float32 copy.
+    """
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _USUAL_TOKENS)
-        self.bias = layer.bias
+        dtype = layer.weight.dtype if torch.cpu._is_avx512_bf16_supported() else torch.float32
+        self.weight = layer.weight.new_empty(0)  # T5 reads its type
+        self._laid_out = lay_out(layer.weight.to(dtype))
+        self.bias = None if layer.bias is None else layer.bias.detach().to(dtype)
 
     def forward(self, states: Tensor) -> Tensor:
-        result: Tensor = torch.ops.mkldnn._linear_pointwise(states, self.weight, self.bias, "none", [], "")
-        return result
+        return linear(states.to(self._laid_out.dtype), self._laid_out, self.bias).to(states.dtype)
 
 
 def pack_linears(network: nn.Module, still_agrees: Callable[[], bool]) -> bool:
-    """For float32 on x86. Undone, and False, for a network that reaches into its layers' weights."""
+    """For x86. Undone, and False, for a network that reaches into its layers' weights."""
     if not HAS_ONEDNN:
         return False
     replaced = replace_linears(network, _Packed)

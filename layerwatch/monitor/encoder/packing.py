@@ -121,7 +121,7 @@ def try_packing(plain: PooledPass, probe: Tensor, lengths: NDArray[np.int64]) ->
             actual = (packed := PackedPass(plain))(probe, lengths)
         except (RuntimeError, AttributeError, IndexError, TypeError, ValueError):
             return None
-        if not are_close(actual, expected, 1e-4 if network.dtype == torch.float32 else 0.03):
+        if not are_close(actual, expected, plain.rounding):
             return None
         undo.pop_all()
     return packed

@@ -121,9 +121,14 @@ class PooledPass:
         inputs = {"input_ids": ids, "attention_mask": mask}
         return inputs | {"token_type_ids": types} if self._uses_types else inputs
 
-    def agrees(self, batch: Tensor, expected: Features) -> bool:
+    @property
+    def rounding(self) -> float:
+        """How far another order of the same sums may move the features, relative to their size."""
+        return 1e-4 if self.network.dtype == torch.float32 else 0.03
+
+    def agrees(self, batch: Tensor, expected: Features, within: float = 1e-4) -> bool:
         try:
-            return are_close(self(batch), expected, 1e-4)
+            return are_close(self(batch), expected, within)
         except (RuntimeError, IndexError, ValueError):
             return False
 

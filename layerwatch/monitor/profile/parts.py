@@ -12,7 +12,6 @@ from layerwatch.detectors.neighbours import Neighbours
 from layerwatch.detectors.registry import new_detector
 from layerwatch.monitor.encoder.encoder import Encoder
 from layerwatch.monitor.encoder.int8.scales import has_weight_steps
-from layerwatch.monitor.encoder.model import bf16_digest
 from layerwatch.monitor.heads import AnyHead
 from layerwatch.monitor.heads.stored import is_plain, recovered_answers, to_head
 from layerwatch.monitor.profile.calibration import Calibration, ScoredRows, answer_columns
@@ -58,7 +57,7 @@ def to_manifest(profile_id: str, encoder: Encoder, fit: Fit, calibration: Calibr
         "files": {},  # known once they are written
     }
     if encoder.precision == "bf16":
-        manifest["model"]["bf16_weights"] = bf16_digest(encoder.torch_pass.network)
+        manifest["model"]["bf16_weights"] = encoder.bf16_weights
         manifest["model"]["round_buffers"] = encoder.round_buffers
     if encoder.companion:
         manifest["companion"] = _stored(encoder.companion)

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 
 import layerwatch
 from layerwatch import Encoder, InputError, Profile
+from layerwatch.detectors.products import HAS_ONEDNN
 from layerwatch.monitor.encoder import devices
 from layerwatch.monitor.encoder.batches import plan_batches
 from layerwatch.monitor.encoder.cuda_graphs import graph_shape, round_up
 from layerwatch.monitor.encoder.linears import pack_linears
+from layerwatch.monitor.encoder.model import bf16_digest
 from layerwatch.monitor.profile.folder import read_folder, write_folder
 from layerwatch.text import parts
 from tests.support.models import ARCHITECTURES, FILMS, OTHERS, load_live, make_model
@@ -200,12 +202,28 @@ def test_the_default_token_limit_fits_in_memory(llama):
 
 
 @pytest.mark.parametrize("kind", ["llama", "modernbert", "deberta-v2", "bart", "gpt2"])
-def test_bf16_is_the_model_that_transformers_loads_at_bf16(llama, tmp_path, kind):
+def test_bf16_is_the_model_that_transformers_loads_at_bf16(llama, tmp_path, kind, monkeypatch):
+    monkeypatch.setattr("layerwatch.monitor.encoder.linears.HAS_ONEDNN", False)  # it hides the weights
     folder = llama if kind == "llama" else make_model(tmp_path / kind, kind)
     ours = Encoder(folder, device="cpu", precision="bf16").torch_pass.network
     theirs, _ = load_live(folder, dtype=torch.bfloat16)
     tensors = [dict(each.named_parameters()) | dict(each.named_buffers()) for each in (ours, theirs)]
     torch.testing.assert_close(*tensors, rtol=0, atol=0)
+
+
+@pytest.mark.skipif(not HAS_ONEDNN, reason="needs x86")
+@pytest.mark.parametrize("is_native", {False, torch.cpu._is_avx512_bf16_supported()})
+def test_bf16_gives_transformers_states_with_or_without_a_cpu_that_has_it(model, is_native, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: is_native)
+    encoder = Encoder(model, device="cpu", precision="bf16")
+    assert encoder._packed is not None
+    assert not any(type(layer) is torch.nn.Linear for layer in encoder.torch_pass.network.modules())
+    theirs, tokenizer = load_live(model, dtype=torch.bfloat16)
+    assert encoder.bf16_weights == bf16_digest(theirs)
+    for text, ours in zip(FILMS[:5], encoder.encode(FILMS[:5]).mean, strict=True):
+        states = theirs(**tokenizer(text, return_tensors="pt"), output_hidden_states=True).hidden_states
+        expected = torch.cat(states).float().mean(1)
+        assert (ours - expected).norm() < 0.01 * expected.norm()
 
 
 def test_a_stored_profile_keeps_the_rounding_that_it_was_fitted_with(llama, tmp_path):
