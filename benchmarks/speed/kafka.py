@@ -1,10 +1,7 @@
-"""`layerwatch run`, scorer and watcher, on Apache Kafka. A message is done when its scores record is read.
+"""`layerwatch run`, scorer and watcher, on Apache Kafka. A message is done when its scores record is read."""
 
-python -m benchmarks.speed.kafka prints only DistilBERT's rate at int8, and its latency at half of that.
-"""
-
-import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import cycle, islice
@@ -14,15 +11,25 @@ import numpy as np
 import orjson
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
-from benchmarks.common import peak_memory, print_table
-from benchmarks.speed.subjects import DISTILBERT
-from scripts.local_kafka import LocalKafka
+from benchmarks.common import peak_memory
+from benchmarks.speed.subjects import Subject
 from tests.support.services import Topics, eventually, monitor_process
 
 _LOAD_SECONDS = 15
 
 
-class ThroughKafka:
+def through_kafka(subject: Subject, rounds: int, kafka: str, folder: Path) -> Iterator[tuple]:
+    """At int8, on sst2: the rate at which a backlog drains, and the latency at half of that rate."""
+    yield "messages/s", "p50 at half load, ms", "p99", "peak GB"
+    messages = subject.messages("sst2")
+    with closing(_Monitor(kafka, subject.profile("int8"), folder)) as monitor:
+        monitor.rate(messages[:64])
+        rate = np.median([monitor.rate(3 * messages) for _ in range(rounds)])
+        p50, p99 = 1000 * np.quantile(monitor.latencies(messages, rate), [0.5, 0.99])
+        yield f"{rate:.1f}", f"{p50:,.0f}", f"{p99:,.0f}", f"{monitor.peak_memory() / 1e9:.2f}"
+
+
+class _Monitor:
     def __init__(self, address: str, profile: Path, folder: Path) -> None:
         self._topics, self._stack = Topics(address), ExitStack()
         config = self._topics.config(profile, kafka={"options": {}}, window={}, cache={"max_texts": 0})
@@ -66,19 +73,3 @@ class ThroughKafka:
                     now - at / 1000 for at in orjson.loads(record.value()).get("columns", {}).get("time", ())
                 ]
         return taken
-
-
-def main() -> None:
-    profile, messages = DISTILBERT.profile("int8"), DISTILBERT.messages("sst2")
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        kafka = stack.enter_context(LocalKafka(folder / "kafka"))
-        monitor = stack.enter_context(closing(ThroughKafka(kafka.address, profile, folder)))
-        monitor.rate(messages[:64])
-        rate = np.median([monitor.rate(messages) for _ in range(3)])
-        p50, p99 = 1000 * np.quantile(monitor.latencies(messages, rate), [0.5, 0.99])
-    print_table(iter([("messages/s", "p50, ms", "p99, ms"), (f"{rate:.1f}", f"{p50:,.0f}", f"{p99:,.0f}")]))
-
-
-if __name__ == "__main__":
-    main()

@@ -37,5 +37,5 @@ class Subject:
         return folder
 
 
-DISTILBERT = Subject("distilbert", SST2_MODEL, short=512, long=96)
-SUBJECTS = (DISTILBERT, Subject("bert-base", "google-bert/bert-base-uncased", short=384, long=64))
+DISTILBERT = Subject("distilbert", SST2_MODEL, short=512, long=48)
+SUBJECTS = (DISTILBERT, Subject("bert-base", "google-bert/bert-base-uncased", short=384, long=32))
