@@ -48,7 +48,7 @@ def application(monitors: Sequence[Monitor]) -> FastAPI:
     sites = {
         f"/m/{monitor.folder}": _site(
             "index.html",
-            queue_routes(monitor.store, monitor.settings.profile, monitor.explainer),
+            queue_routes(monitor.store, monitor.listed, monitor.settings.profile, monitor.explainer),
             overview_routes(monitor, is_shared),
             training_routes(monitor.store),
         )

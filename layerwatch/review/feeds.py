@@ -1,6 +1,7 @@
 """Keeps the store up with Kafka's review, windows and alerts topics."""
 
 import logging
+from contextlib import ExitStack
 from functools import partial
 from sqlite3 import Connection
 from threading import Event
@@ -20,6 +21,7 @@ from layerwatch.monitor.records.review import ReviewRecord
 from layerwatch.review.budget import keep_to
 from layerwatch.review.history import watcher_records
 from layerwatch.review.intake import admit
+from layerwatch.review.listed import Listed
 from layerwatch.review.losses import keep_loss, last_own_loss
 from layerwatch.review.store import Store
 from layerwatch.times import now
@@ -34,10 +36,16 @@ class Feeds:
     """Offsets are kept in the store, in the transaction that keeps their records."""
 
     def __init__(
-        self, settings: Settings, cluster: Cluster, store: Store, health: Health, metrics: Metrics
+        self,
+        settings: Settings,
+        cluster: Cluster,
+        store: Store,
+        listed: Listed,
+        health: Health,
+        metrics: Metrics,
     ) -> None:
         self._settings, self._cluster, self._store, self._health = settings, cluster, store, health
-        self._has_warned = False
+        self._listed, self._has_warned = listed, False
         self.unreadable = dict.fromkeys(TOPICS, 0)
         # Named as the watcher's, so that the same rules alert on it.
         last_loss = metrics.family(
@@ -96,7 +104,11 @@ class Feeds:
         self._lost.labels(self._settings.name, topic).inc(offsets or 0)
 
     def _keep(self, key: str, batch: list[Record], positions: dict[int, Position]) -> None:
-        with self._store.writing() as database, watcher_records(database, self._settings.name, now()) as keep:
+        with (
+            ExitStack() as until_committed,
+            self._store.writing() as database,
+            watcher_records(database, self._settings.name, now()) as keep,
+        ):
             new: list[int] = []
             if key == "review":
                 keep = partial(self._keep_review, database, new)
@@ -110,8 +122,8 @@ class Feeds:
                     if self.unreadable[key].bit_count() == 1:  # ever less often
                         place = f"{record.topic}/{record.partition}/{record.offset}"
                         log.warning("Skipped %s, which no monitor wrote: %.200s", place, error)
-            if budget := self._settings.review.max_per_hour:
-                keep_to(database, budget, new, now())
+            if new and (budget := self._settings.review.max_per_hour):
+                keep_to(database, budget, new, now(), until_committed.enter_context(self._listed.newest()))
             last = {r.partition: Position(r.offset, r.timestamp, r.topic_id) for r in batch}
             _keep_positions(database, batch[0].topic, positions | last)
 

@@ -16,6 +16,7 @@ from layerwatch.monitor.metrics import Metrics
 from layerwatch.review.alerts import open_incidents
 from layerwatch.review.feeds import TOPICS, Feeds
 from layerwatch.review.labels import choices
+from layerwatch.review.listed import Listed
 from layerwatch.review.liveness import Liveness
 from layerwatch.review.outbox import send_labels
 from layerwatch.review.overview import findings
@@ -37,8 +38,9 @@ class Monitor:
         self.health, self.metrics = Health(), Metrics(settings.name)
         self._cluster = cluster_for(settings.kafka)
         self.store = Store(settings.review.store, create=True)
+        self.listed = Listed(self.store)
         self.explainer = Explainer(settings)
-        self._feeds = Feeds(settings, self._cluster, self.store, self.health, self.metrics)
+        self._feeds = Feeds(settings, self._cluster, self.store, self.listed, self.health, self.metrics)
         self._liveness = Liveness(settings, self._cluster, self.store)
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ from starlette.responses import Response
 
 from layerwatch.review import decisions, labels, queue
 from layerwatch.review.claims import Claims
+from layerwatch.review.listed import Listed
 from layerwatch.review.responses import json_response, signed_in
 from layerwatch.review.store import Store
 from layerwatch.review.topics import topics
@@ -68,14 +69,16 @@ def _selection(
 _Selection = Annotated[queue.Selection, Depends(_selection)]
 
 
-def queue_routes(store: Store, profile: Path, explain: Callable[..., dict[str, Any]]) -> APIRouter:
+def queue_routes(
+    store: Store, listed: Listed, profile: Path, explain: Callable[..., dict[str, Any]]
+) -> APIRouter:
     routes, claims = APIRouter(), Claims()
 
     def one(key: int) -> queue.Item:
         with store.reading() as database:
             for item in queue.whole(database, [key]):
                 return item | {"segments": queue.segments(database, key)}
-        raise HTTPException(404, "This item has expired, or gave way to another under the hourly budget.")
+        raise HTTPException(404, "This item has expired.")
 
     def answer(outcome: decisions.Outcome) -> Response:
         with store.reading() as database:
@@ -94,7 +97,7 @@ def queue_routes(store: Store, profile: Path, explain: Callable[..., dict[str, A
         after: str | None = None,
         brief: bool = False,
     ) -> Response:
-        with store.reading() as database:
+        with listed.reading() as database:
             keys, paging = queue.paged(database, selection, order, min(limit, queue.MAX_ITEMS), offset, after)
             items = queue.brief(database, keys) if brief else list(queue.whole(database, keys))
         return json_response({"items": items} | paging)
@@ -111,12 +114,12 @@ def queue_routes(store: Store, profile: Path, explain: Callable[..., dict[str, A
 
     @routes.get("/api/topics")
     def get_topics(selection: _Selection) -> Response:
-        with store.reading() as database:
+        with listed.reading() as database:
             return json_response({"topics": topics(database, selection)})
 
     @routes.get("/api/groups")
     def get_groups(selection: _Selection, after: str | None = None) -> Response:
-        with store.reading() as database:
+        with listed.reading() as database:
             return json_response(queue.groups(database, selection, after))
 
     @routes.get("/api/names")

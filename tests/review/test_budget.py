@@ -46,7 +46,7 @@ def unrelated(count, **fields):
     st.integers(10, 80),
 )
 def test_each_hour_keeps_its_budget_of_one_topics_strangest_and_counts_the_rest(arrivals, budget, at_once):
-    records = [record(f"alike {h}/{s}", n, s, NOW - h * HOUR) for n, (h, s) in enumerate(arrivals)]
+    records = [record(f"alike {h}/{s}", n, s, NOW - 2 * h * HOUR) for n, (h, s) in enumerate(arrivals)]
     hours = [sorted((s for h, s in arrivals if h == hour), reverse=True) for hour in range(3)]
     due = {f"alike {hour}/{score}" for hour, scores in enumerate(hours) for score in scores[:budget]}
     with tempfile.TemporaryDirectory() as folder, closing(Store(Path(folder) / "a.db", create=True)) as store:
@@ -77,6 +77,35 @@ def test_a_weak_topic_that_starts_late_in_the_hour_gets_in(store):
     arrive(store, strange[:40], 10)
     arrive(store, late, 10, at_once=2)
     assert leading(store) == [("parcel", 20)]
+
+
+def test_a_listed_flag_stays_and_counts_the_people_of_its_topic(store):
+    parcels = flags_on("parcel late", 9, p_value=0.04)
+    fill(store, [record("....."), *parcels[-2:]], budget=4)
+    listed = texts(store)
+    fill(store, [*parcels[:-2], *flags_on("outage again", 30, p_value=0.001)], budget=4, listed=3)
+    assert len(texts(store)) == 4
+    assert set(texts(store)) > set(listed)
+    assert leading(store)[:2] == [("outage", 30), ("parcel", 9)]
+
+
+@pytest.mark.parametrize(("earlier", "due"), [(10, [10, 10, 10, 10]), (11, [5, 8, 10, 10])])
+def test_after_a_full_hour_the_places_open_as_time_passes(store, earlier, due):
+    fill(store, flags_on("old news", earlier, time=NOW - HOUR), budget=10)
+    held = []
+    for minute, words in [(0, "parcel late"), (30, "weather today"), (60, "outage again"), (90, "cold tea")]:
+        fill(store, flags_on(words, 20), NOW + 60_000 * minute, budget=10)
+        held.append(len(texts(store, since=NOW)))
+    assert held == due
+
+
+def test_a_late_topic_gets_in_though_a_reviewer_has_listed_all_before_it(store):
+    fill(store, flags_on("old news", 11, time=NOW - HOUR), budget=10)
+    fill(store, unrelated(40, p_value=0.001), budget=10)
+    listed = set(texts(store))
+    fill(store, flags_on("parcel late", 20, p_value=0.04), NOW + HOUR // 2, budget=10, listed=51)
+    assert set(texts(store)) > listed
+    assert leading(store, since=NOW) == [("parcel", 20)]
 
 
 def test_it_spares_decided_items_and_the_sample_and_counts_repeats(store, api):

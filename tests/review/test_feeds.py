@@ -101,6 +101,24 @@ def test_it_skips_what_is_no_record_and_goes_on_where_it_stopped(topics, config,
         assert api.get("overview")["unreadable"] == 0
 
 
+def test_the_budget_never_takes_an_item_from_a_list_nor_after_a_restart(topics, config):
+    config["review"]["max_per_hour"] = 1
+    topics.create(".review")
+
+    def arrives(api, text, score):
+        publish(topics, record(f"alike {text}", score, score, time=1000))
+        eventually(lambda: api.get("overview")["over_budget"] == score - 1)
+
+    with console(config) as api:
+        arrives(api, "mild", 1)
+        arrives(api, "odd", 2)
+        assert api.texts() == ["alike odd"]
+        arrives(api, "odder", 3)
+    with console(config) as api:
+        arrives(api, "oddest", 4)
+        assert api.texts() == ["alike odd"]
+
+
 def test_new_partitions_and_a_recreated_topic_are_read_whole(topics, config, monkeypatch):
     monkeypatch.setattr(follower, "_LOOK_SECONDS", 0.3)
     admin, name = AdminClient({"bootstrap.servers": topics.address}), f"{topics.input}.review"

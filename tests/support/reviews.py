@@ -56,7 +56,7 @@ def flags_on(words, count, **fields):
     return [record(f"{words} {name}", n, -n, embedding=embedding, **fields) for n, name in enumerate(names)]
 
 
-def fill(store, records, now=NOW, budget=None):
+def fill(store, records, now=NOW, budget=None, listed=0):
     """A string stands for a record with that text, each less strange than the last."""
     new = []
     with store.writing() as database:
@@ -67,7 +67,7 @@ def fill(store, records, now=NOW, budget=None):
             if key := admit(database, msgspec.json.decode(value, type=ReviewRecord), value, now):
                 new.append(key)
         if budget:
-            keep_to(database, budget, new, now)
+            keep_to(database, budget, new, now, listed)
 
 
 def topics_in(store, **selection):
