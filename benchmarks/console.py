@@ -37,6 +37,7 @@ _SPANS = {
 _LIST = {"state": "open", "limit": 100, "brief": True}  # as the page asks
 _READS = {
     "Topics": ("topics", {"state": "open"}),
+    "Topics of a rare word": ("topics", {"state": "open", "search": "visa"}),
     "Strangest first": ("items", _LIST),
     "The queue as whole records": ("items", {"limit": 100}),
     "Most repeated first": ("items", _LIST | {"order": "repeats"}),
@@ -54,7 +55,9 @@ def main() -> None:
     parser.add_argument("--items", type=int, default=200_000)
     parser.add_argument("--history", action="store_true", help="Time the overview of a year instead.")
     parser.add_argument("--classes", type=int, default=10, help="In each window of that year.")
-    parser.add_argument("--store", type=Path, help="Keep that year in this file, to time it again.")
+    parser.add_argument(
+        "--store", type=Path, help="Keep those items or that year in this file, to time it again."
+    )
     arguments = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -70,7 +73,9 @@ def main() -> None:
             print_table(ranges(serve(path), scored))
         else:
             size = arguments.items
-            print_table(table([serve(make_store(folder / f"{n}.db", n)) for n in (_SMALL, size)], size))
+            paths = {folder / "small.db": _SMALL, arguments.store or folder / "large.db": size}
+            stores = [path if path.exists() else make_store(path, count) for path, count in paths.items()]
+            print_table(table(list(map(serve, stores)), size))
 
 
 def make_year(path: Path, classes: int) -> np.ndarray:

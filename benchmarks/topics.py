@@ -11,6 +11,7 @@ import statistics
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ from layerwatch.monitor.profile.flag_probabilities import FlagProbabilities
 from layerwatch.monitor.profile.scoring import stream_verdicts
 from layerwatch.monitor.scorer.outputs import RecordWriter
 from layerwatch.review.console import serve_console
+from layerwatch.review.intake import HOUR
+from layerwatch.review.listed import Listed
 from layerwatch.review.store import Store
 from layerwatch.text import digest
 from tests.support.reviews import NOW, Api, fill
@@ -33,6 +36,7 @@ from tests.support.reviews import NOW, Api, fill
 INTENTS, SHARE, NOISE_SHARE, ROWS = 5, 0.01, 0.02, 50
 _BATCH = 32  # messages
 _NOISE = "noise"
+_LOOKS = 12  # at the queue in the hour, if it is watched
 
 
 class Shown(NamedTuple):
@@ -45,7 +49,7 @@ class Shown(NamedTuple):
 
 
 class Traffic:
-    def __init__(self, companion: str | None) -> None:
+    def __init__(self, companion: str | None, highest_rate: float) -> None:
         prepared = Prepared(next(task for task in TASKS if task.name == "banking77"))
         training, calibration = (
             prepared.rows["reference"] + prepared.rows["standardising"],
@@ -56,6 +60,7 @@ class Traffic:
             training,
             calibration=calibration,
             companion=companion,
+            false_flag_rate=highest_rate,
             max_tokens=MAX_TOKENS,
         )
         used = {digest(row.text) for row in training + calibration}
@@ -83,7 +88,7 @@ class Traffic:
         chance.shuffle(messages)
         return intents, dict(messages)
 
-    def reviews(self, texts: list[str], settings: Settings) -> Iterator[list[dict]]:
+    def reviews(self, texts: list[str], settings: Settings, rate: float) -> Iterator[list[dict]]:
         """Each batch's records. A text is put through the model once, whichever draws it is in."""
         fresh = [text for text in texts if text not in self._verdicts]
         self._verdicts.update(zip(fresh, stream_verdicts(self.profile, fresh), strict=True))
@@ -93,9 +98,12 @@ class Traffic:
         )
         for start in range(0, len(texts), _BATCH):
             batch = texts[start : start + _BATCH]
-            verdicts = probabilities.add(batch, [self._verdicts[text] for text in batch])
+            verdicts = [self._verdicts[text].copy() for text in batch]
+            for verdict in verdicts:
+                verdict.flagged = verdict.p_value <= rate
+            verdicts = probabilities.add(batch, verdicts)
             messages = [
-                Message(Record("in", 0, n, NOW + n, b""), None, text, None)
+                Message(Record("in", 0, n, NOW + n * HOUR // len(texts), b""), None, text, None)
                 for n, text in enumerate(batch, start)
             ]
             yield [json.loads(output.value) for output in writer.reviews(messages, verdicts)]
@@ -111,6 +119,22 @@ def noise(chance: random.Random) -> str:
             "".join(chance.choices("asdfghjkl", k=length + 2)),
         ]
     )
+
+
+def take_in(store: Store, batches: list[list[dict]], budget: int | None, is_watched: bool) -> None:
+    """Into an empty store. If `is_watched`, the hour before was full, and the queue is loaded often."""
+    with store.writing() as database:
+        for table in ("items", "seen", "over_budget"):
+            database.execute(f"DELETE FROM {table}")
+        if is_watched:
+            database.execute("INSERT INTO over_budget VALUES (?, 1, ?)", (NOW // HOUR - 1, NOW))
+    listed = Listed(store)
+    for number, batch in enumerate(batches, 1):
+        with listed.newest() as newest:
+            fill(store, batch, NOW + HOUR * number // len(batches), budget, newest)
+        if is_watched and number % (len(batches) // _LOOKS) == 0:
+            with listed.reading():
+                pass
 
 
 def page_rows(api: Api, order: str) -> list[list[str]]:
@@ -139,10 +163,11 @@ def judged(listed: list[list[str]], intents: list[str], truth: dict[str, str | N
     return Shown(ranks, [size for _, size, _ in found], [purity for *_, purity in found], noise_rows)
 
 
-def summary(results: dict[tuple[str, str], list[Shown]]):
+def summary(results: dict[tuple[str, str, float], list[Shown]]):
     yield (
         "order",
         "flags kept",
+        "false-flag rate",
         "draws with all five",
         "intents shown",
         "median rank",
@@ -150,11 +175,12 @@ def summary(results: dict[tuple[str, str], list[Shown]]):
         "purity",
         "noise in the first 20",
     )
-    for (order, kept), draws in results.items():
+    for (order, kept, rate), draws in results.items():
         ranks = [rank for each in draws for rank in each.ranks]
         yield (
             order,
             kept,
+            f"{rate:.0%}",
             f"{sum(all(each.ranks) for each in draws)} of {len(draws)}",
             f"{sum(map(bool, ranks))} of {len(ranks)}",
             f"{statistics.median(rank or float('inf') for rank in ranks):g}",
@@ -171,8 +197,11 @@ def main() -> None:
         "--budget", type=int, default=100, help="review.max_per_hour. The traffic is one hour's."
     )
     parser.add_argument("--companion", help="As for fit.")
+    parser.add_argument(
+        "--rates", type=float, nargs="+", default=[0.05, 0.02, 0.1, 0.2], help="False-flag rates."
+    )
     options = parser.parse_args()
-    traffic, results = Traffic(options.companion), {}
+    traffic, results = Traffic(options.companion, max(options.rates)), {}
     with ExitStack() as stack:
         path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "review.db"
         store = stack.enter_context(closing(Store(path, create=True)))
@@ -181,27 +210,28 @@ def main() -> None:
             name="test", profile="", kafka=kafka, review={"listen": "127.0.0.1:0", "store": path}
         )
         api = Api(stack.enter_context(serve_console(settings)))
-        for seed in range(options.draws):
+        for rate, seed in product(options.rates, range(options.draws)):
             intents, truth = traffic.draw(seed)
-            batches = list(traffic.reviews(list(truth), settings))
-            flagged = [truth[review["text"]] for batch in batches for review in batch]
-            print(f"Draw {seed}: {len(truth):,} messages, {len(flagged)} flags, {flagged.count(None)} false.")
-            print("  flags:", ", ".join(f"{name} {flagged.count(name)}" for name in intents))
+            batches = list(traffic.reviews(list(truth), settings, rate))
             flags = [review for batch in batches for review in batch]
+            kinds = [truth[review["text"]] for review in flags]
+            print(f"Draw {seed}: {len(truth):,} messages, {len(flags)} flags, {kinds.count(None)} false.")
+            print("  flags:", ", ".join(f"{name} {kinds.count(name)}" for name in intents))
             strangest = sorted(flags, key=lambda review: (review["p_value"], -review["score"]))
-            for kept, arrivals, budget, orders in [
-                ("all", batches, None, ("topics", "groups", "strangest")),
-                (f"{options.budget} by the budget", batches, options.budget, ("topics",)),
-                (f"the {options.budget} strangest", [strangest[: options.budget]], None, ("groups",)),
-            ]:
-                with store.writing() as database:
-                    database.execute("DELETE FROM items")
-                    database.execute("DELETE FROM seen")
-                for batch in arrivals:
-                    fill(store, batch, NOW + len(truth), budget)
+            most = options.budget
+            ways = [
+                ("all", [flags], None, False, ("topics", "groups", "strangest")),
+                (f"{most} by the budget", batches, most, False, ("topics",)),
+                (f"{most} by the budget, watched", batches, most, True, ("topics",)),
+                (f"the {most} strangest", [strangest[:most]], None, False, ("groups",)),
+            ]
+            if rate != options.rates[0]:
+                ways = [("all", [flags], None, False, ("topics",))]
+            for kept, arrivals, budget, is_watched, orders in ways:
+                take_in(store, arrivals, budget, is_watched)
                 for order in orders:
                     shown = judged(page_rows(api, order), intents, truth)
-                    results.setdefault((order, kept), []).append(shown)
+                    results.setdefault((order, kept, rate), []).append(shown)
                     print(f"  ranks by {order}, keeping {kept}:", shown.ranks)
     print()
     print_table(summary(results))

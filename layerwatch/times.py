@@ -27,7 +27,7 @@ def now() -> int:
 
 def iso(ms: int) -> str:
     """UTC, to the second."""
-    return f"{_EPOCH + timedelta(milliseconds=ms):%Y-%m-%dT%H:%M:%SZ}"
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(ms // 1000))
 
 
 def parse_time(value: object, form: str | None = None) -> int:

@@ -11,9 +11,10 @@ from layerwatch.review import people, queue
 from layerwatch.review.clusters import Space
 from layerwatch.review.traits import COLUMNS, belief, bucket, mean_probability
 
-RECENT = 30_000  # open flags are looked at, newest first
+RECENT = queue.MAX_ITEMS  # open flags are looked at, newest first
 TOPICS = 100
 LISTED = 50  # items of a topic come with their texts
+_NAMED_FROM = 20  # of its most typical texts
 _NOISE_IMPACT = 2.0  # at most, so that noise follows every topic that surely affects more people than this
 _KEYWORD_SHARE = 0.2  # of a topic's texts must have a keyword
 _OF_BEST = 0.3  # and it must be this telling, as a share of the best one
@@ -32,15 +33,15 @@ def topics(database: Connection, selection: queue.Selection) -> list[dict[str, A
     """A topic has several items, or one from several people. Noise is one topic."""
     where, values = selection.where()
 
-    def open_flags(tables: str, condition: str, limit: int) -> list[Row]:
+    def open_flags(tables: str, condition: str) -> list[Row]:
         return database.execute(
             f"""SELECT {COLUMNS} FROM {tables} CROSS JOIN records USING (key)
-            WHERE {condition} AND decision IS NULL AND {where} ORDER BY last_seen DESC, key LIMIT {limit}""",
+            WHERE {condition} AND decision IS NULL AND {where} ORDER BY last_seen DESC, key LIMIT {RECENT}""",
             values,
         ).fetchall()
 
-    flags = open_flags("items INDEXED BY newest CROSS JOIN traits USING (key)", "NOT noise", RECENT)
-    noise = open_flags("traits INDEXED BY noisy CROSS JOIN items USING (key)", "noise", queue.MAX_ITEMS)
+    flags = open_flags("items INDEXED BY newest CROSS JOIN traits USING (key)", "NOT noise")
+    noise = open_flags("traits INDEXED BY noisy CROSS JOIN items USING (key)", "noise")
     space = Space(flags)
     clusters = ([flags[row] for row in rows.tolist()] for rows in space.clusters())
     found = [_topic(some) for some in clusters if len(some) > 1 or people.count_one(some[0]["people"]) > 1]
@@ -58,11 +59,11 @@ def _topic(flags: list[Row]) -> _Topic:
 
 
 def _described(database: Connection, topic: _Topic, space: Space, total: int) -> dict[str, Any]:
-    flags = topic.flags[: queue.MAX_ITEMS]
+    flags = topic.flags
     items = queue.brief(database, [flag["key"] for flag in flags[:LISTED]])
-    texts = [item["snippet"] for item in items]
+    texts = [item["snippet"] for item in items[:_NAMED_FROM]]
     return {
-        "keywords": [] if topic.is_noise else _keywords(texts, len(topic.flags), space, total),
+        "keywords": [] if topic.is_noise else _keywords(texts, len(flags), space, total),
         "noise": topic.is_noise,
         "people": topic.people,
         "ood_probability": mean_probability(flags),

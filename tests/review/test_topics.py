@@ -46,6 +46,24 @@ def test_a_topic_is_named_by_what_sets_it_apart_in_any_script(store):
     assert [each["keywords"] for each in topics_in(store)] == [["my parcel"], ["无法登录"]]
 
 
+def somewhat_alike(count):
+    """They share no word, and any two have a similarity of 0.35."""
+    flags = flags_on("", count)
+    return [flag | {"embedding": [100, *[0] * n, 65]} for n, flag in enumerate(flags)]
+
+
+@pytest.mark.parametrize(("count", "due"), [(4, []), (20, [20])])
+def test_the_fewer_the_flags_the_more_alike_they_must_be(store, count, due):
+    fill(store, somewhat_alike(count))
+    assert [each["people"] for each in topics_in(store)] == due
+
+
+def test_two_like_flags_are_a_topic_apart_from_a_few_that_resemble_them(store):
+    fill(store, somewhat_alike(3))
+    fill(store, [record(text, embedding=[100, *[0] * 9, 65]) for text in ("parcel late", "parcel lost")])
+    assert leading(store) == [("parcel", 2)]
+
+
 def test_flags_beyond_those_that_are_linked_join_their_topics_and_stay_there(store, monkeypatch):
     monkeypatch.setattr(clusters, "LINKED", 20)
     monkeypatch.setattr(clusters, "_AT_ONCE", 32)
