@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
+from copy import copy
 from functools import cache, lru_cache
 from itertools import product
 from statistics import NormalDist
@@ -84,7 +85,8 @@ class RecentTraffic:
         tolerance: float = 0.0,
         trusted: bool = True,
     ) -> None:
-        self._mixtures = _Mixtures(np.sort(calibration).astype(np.float64) + tolerance, trusted)
+        ordered = np.sort(calibration).astype(np.float64) + tolerance
+        self._mixtures = copy(_unused_mixtures(ordered.tobytes(), trusted))
         shuffled = np.random.default_rng(0).permutation(usual)  # a sorted file must not look like a change
         self._bins = self._mixtures.bins(shuffled[:_USUAL_ROWS])  # oldest first
         # Over a longer stretch, more of the common texts would be repeats than in the calibration.
@@ -178,6 +180,12 @@ class _Mixtures:
         doubt = np.sqrt(weights @ (precisions - mean) ** 2)
         cautious = np.minimum(mean, mean - 2 * doubt + _MAX_SHORTFALL)
         return np.stack([weights @ probabilities, _never_rising(cautious)]).clip(0, 1)
+
+
+@lru_cache(4)
+def _unused_mixtures(calibration: bytes, trusted: bool) -> _Mixtures:
+    """Building them takes longer than scoring a text. Shallow copies are independent: no array is changed."""
+    return _Mixtures(np.frombuffer(calibration), trusted)
 
 
 def _edges(scores: Floats) -> tuple[Floats, Floats]:

@@ -27,6 +27,17 @@ def test_with_much_data_the_probability_is_bayes_rule(share):
     assert abs(probability - true)[scores > 1.645].mean() < 0.07  # half a step of the grid of shares
 
 
+def test_streams_with_one_calibration_do_not_share_their_traffic():
+    rng = np.random.default_rng(0)
+    calibration, (quiet, _), (strange, _) = rng.normal(size=500), draw(rng, 600, 0.02), draw(rng, 600, 0.6)
+    parts = np.split(quiet, [598])  # the second is too short for a new estimate
+    alone, beside = RecentTraffic(calibration), RecentTraffic(calibration)
+    expected = [follow(alone, part) for part in parts]
+    for part, its in zip(parts, expected, strict=True):
+        follow(RecentTraffic(calibration), strange)
+        np.testing.assert_array_equal(follow(beside, part), its)
+
+
 @pytest.mark.parametrize("in_scope", ["normal", "gumbel"])
 def test_the_wanted_precision_holds_over_small_calibrations(in_scope):
     sent = []
