@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import pyarrow
 import pyarrow.compute
@@ -9,12 +10,19 @@ from pyarrow import types
 
 from layerwatch.connectors.files import archives, nested, textio
 from layerwatch.connectors.files.class_names import stored_features, with_names
-from layerwatch.connectors.files.tables import Cells, Columns, MissingColumn
+from layerwatch.connectors.files.tables import KEEP, Cells, Columns, MissingColumn
 from layerwatch.connectors.files.textio import Source
 from layerwatch.errors import InputError
 
 _END = b"\xff\xff\xff\xff\0\0\0\0"  # of a stream
 _COMPRESSED = b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18"  # zstd and LZ4, after a buffer's length
+
+
+class Typed(NamedTuple):
+    """A kept column's value. It stays in Arrow, since Python has no type for some, such as nanoseconds."""
+
+    column: pyarrow.Array
+    row: int
 
 
 def read_arrow_stream(source: Source, columns: Columns) -> Cells:
@@ -71,6 +79,10 @@ def read_batches(
     columns: Columns,
 ) -> Cells:
     features, size = stored_features(schema.metadata), source.stream.seek(0, 2)
+    found = columns.present(schema.names, source.path)
+    kept = {role: name for role, name in found.items() if role.startswith(KEEP) and name not in features}
+    columns, typed = columns.without(kept), {}  # `typed` has the latest record's kept values
+    names = needed_columns(schema, columns, source)
 
     def records() -> nested.Records:
         number = unpacked = 0
@@ -80,11 +92,21 @@ def read_batches(
                 archives.check_expansion(source.path, size, unpacked := unpacked + added)
                 if added > (limit := textio.MAX_LINE_CHARS):
                     raise InputError(f"{source.path}, row {number + 1}: over the limit of {limit:,} bytes.")
-                for row in _rows(piece):
+                arrays = {
+                    role: _unpacked(piece[name], schema.field(name).type) for role, name in kept.items()
+                }
+                for place, row in enumerate(python_rows(piece.select(names))):
+                    for role, array in arrays.items():
+                        typed[role] = Typed(array, place)
                     where = f"{source.path}, row {(number := number + 1)}"
                     yield where, with_names(row, features, where) if features else row
 
-    return nested.pick(records, columns, text_may_lack=True)
+    return ((where, values | typed) for where, values in nested.pick(records, columns, text_may_lack=True))
+
+
+def _unpacked(array: pyarrow.Array, kind: pyarrow.DataType) -> pyarrow.Array:
+    """With the type of its values in the file, however they were packed."""
+    return array.cast(kind.value_type if types.is_dictionary(kind) else kind)
 
 
 def _pieces(batch: pyarrow.RecordBatch) -> Iterator[tuple[pyarrow.RecordBatch, int]]:
@@ -102,6 +124,8 @@ def _unpacked_bytes(array: pyarrow.Array) -> int:
     kind = array.type
     if types.is_struct(kind):
         return sum(map(_unpacked_bytes, array.flatten()))
+    if types.is_map(kind):  # which Arrow cannot flatten
+        return _unpacked_bytes(array.values[array.offsets[0].as_py() : array.offsets[-1].as_py()])
     if isinstance(array, pyarrow.ListArray | pyarrow.LargeListArray | pyarrow.FixedSizeListArray):
         return _unpacked_bytes(array.flatten())
     if types.is_dictionary(kind) and kind.value_type in ("string", "large_string", "binary", "large_binary"):
@@ -110,7 +134,7 @@ def _unpacked_bytes(array: pyarrow.Array) -> int:
     return max(len(array) * 8, int(array.nbytes))
 
 
-def _rows(batch: pyarrow.RecordBatch) -> Iterator[dict[str, object]]:
+def python_rows(batch: pyarrow.RecordBatch) -> Iterator[dict[str, object]]:
     names = batch.schema.names
     for values in zip(*map(_values, batch.columns), strict=True):
         yield dict(zip(names, values, strict=True))

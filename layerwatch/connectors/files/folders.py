@@ -1,8 +1,10 @@
-"""Reads a folder that holds one table in parts, as Spark, Dask and Hugging Face's `datasets` write them."""
+"""Finds the files in a folder, and reads a table in parts, as Spark, Dask and `datasets` write them."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from layerwatch.connectors.files.formats import choose_reader
@@ -14,14 +16,45 @@ _PART = re.compile(r"part[-._]")
 _SHARD = re.compile(r"(.+)-\d{5}-of-(\d{5})")
 _VERSIONED = "_delta_log", ".hoodie", "_spark_metadata"  # logs that say which of the files count
 _NULL = "__HIVE_DEFAULT_PARTITION__"
+_NO_DATA = re.compile(r"~\$|(README(\.\w+)?|Thumbs\.db|desktop\.ini|lost\+found)$")  # ~$ is Excel's lock
+
+
+class InputFile(NamedTuple):
+    path: Path  # a workbook's may end in #SHEET
+    table: Path | None = None  # the folder, if it is one of a table's parts
+
+
+def find_files(paths: Iterable[Path], skips: Callable[[Path], bool]) -> list[InputFile]:
+    """The files, and all that are in or under the folders, in order and each once."""
+    found: dict[str, InputFile] = {}
+    for path in paths:
+        for file in _under(path, skips):
+            found.setdefault(os.path.realpath(file.path), file)
+    return list(found.values())
+
+
+def _under(path: Path, skips: Callable[[Path], bool], above: tuple[Path, ...] = ()) -> Iterator[InputFile]:
+    if not os.path.isdir(path):  # noqa: PTH112  (Path.is_dir raises on a name that is too long)
+        yield InputFile(path)
+    elif (parts := _table_parts(path, skips)) is not None:
+        yield from (InputFile(part, path) for part in parts)
+    elif path.resolve() not in above:  # a link may lead back up
+        for inner in _visible(path, skips):
+            if not _NO_DATA.match(inner.name):
+                yield from _under(inner, skips, (*above, path.resolve()))
 
 
 def find_parts(folder: Path) -> list[Path]:
     """In order. Any other folder is refused, since it may hold training and test texts side by side."""
-    try:
-        names, parts = sorted(path.name for path in folder.iterdir()), _files(folder)
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    if (parts := _table_parts(folder, lambda path: False)) is None:
+        held = f"holds {listed(names)}" if (names := _names(folder)) else "is empty"
+        raise InputError(f"{folder} is a folder, but not of one table's parts: it {held}. Name a file.")
+    return parts
+
+
+def _table_parts(folder: Path, skips: Callable[[Path], bool]) -> list[Path] | None:
+    """None if it is no table. One that is unfinished or may be stale is refused."""
+    names, parts = _names(folder), _partitions(folder, skips)
     if "dataset_dict.json" in names:
         splits = [name for name in names if (folder / name).is_dir()]
         raise InputError(f"{folder} holds the splits {listed(splits)}. Name the folder of one.")
@@ -38,21 +71,27 @@ def find_parts(folder: Path) -> list[Path]:
         if len(parts) != int(only[1]):
             raise InputError(f"{folder} has {len(parts)} of its {int(only[1])} parts.")
     elif not ("_SUCCESS" in names or (parts and all(_PART.match(part.name) for part in parts))):
-        held = f"holds {listed(names)}" if names else "is empty"
-        raise InputError(f"{folder} is a folder, but not of one table's parts: it {held}. Name a file.")
+        return None
     return parts
 
 
-def _files(folder: Path) -> list[Path]:
+def _partitions(folder: Path, skips: Callable[[Path], bool]) -> list[Path]:
     found = []
-    for path in sorted(
-        folder.iterdir(), key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path.name)
-    ):
-        if "=" in path.name and path.is_dir():
-            found += _files(path)
-        elif not path.name.startswith(("_", ".")):
-            found.append(path)
+    for path in _visible(folder, skips):
+        found += _partitions(path, skips) if "=" in path.name and path.is_dir() else [path]
     return found
+
+
+def _visible(folder: Path, skips: Callable[[Path], bool]) -> list[Path]:
+    names = sorted(_names(folder), key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
+    return [folder / name for name in names if not name.startswith(("_", ".")) and not skips(folder / name)]
+
+
+def _names(folder: Path) -> list[str]:
+    try:
+        return sorted(path.name for path in folder.iterdir())
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
 
 def read_parts(folder: Path, parts: Sequence[Path], columns: Columns, encoding: str | None) -> Cells:

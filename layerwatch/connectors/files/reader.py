@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from layerwatch.connectors.files.class_names import ClassName, ClassNames
 from layerwatch.connectors.files.delimited import read_delimited
-from layerwatch.connectors.files.folders import find_parts, read_parts
+from layerwatch.connectors.files.folders import InputFile, find_parts, read_parts
 from layerwatch.connectors.files.formats import Reader, choose_reader
 from layerwatch.connectors.files.label_studio_tasks import Disputed
 from layerwatch.connectors.files.sheets import is_workbook, open_sheets
@@ -125,11 +125,15 @@ class TextFile:
         self.empty = 0  # rows with nothing in them, below the first row, in the latest pass
 
     def __iter__(self) -> Iterator[Row]:
+        return (row for row, _ in self.with_cells())
+
+    def with_cells(self) -> Iterator[tuple[Row, Mapping[str, Any]]]:
+        """Each row, and the values that it was made of."""
         self.empty, begun = 0, False
         for where, values in self.cells():
             if values:
                 begun = True
-                yield self._row(where, values)
+                yield self._row(where, values), values
             else:
                 self.empty += begun
 
@@ -198,6 +202,17 @@ def labelled_text(where: str, values: Mapping[str, Any]) -> Row:
         if value is not None and not isinstance(value, str):
             raise InputError(f"{where}: the text is not a string but {value!r:.60}.")
     return Row.tidied(text or "", pair or "", values.get("label"))
+
+
+@contextmanager
+def open_input(file: InputFile, columns: Columns, encoding: str | None) -> Iterator[TextFile]:
+    if file.table is None:
+        with open_texts(file.path, columns, encoding) as rows:
+            yield rows
+    else:
+        yield TextFile(
+            file.path, columns, partial(read_parts, file.table, [file.path], columns, encoding), False
+        )
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +16,7 @@ _REVIEW_ROLES = ("decision", "sampled", "sample_count")  # as `review export` wr
 _USUAL = {"pair": ("text_pair",), "label": ("label",)} | {
     role: (role,) for role in (*SERVED_ROLES, "p_value", *_REVIEW_ROLES)
 }
+KEEP = "keep "  # before a kept column's name, it makes that column's role
 _LABEL = re.compile(r"[\w.-]*", re.ASCII)
 _RULE = re.compile(r":?-+:?")  # under the header of a Markdown table
 
@@ -29,7 +30,8 @@ class MissingColumn(InputError):
 
     def __init__(self, where: object, role: str, wanted: str, names: Sequence[str], note: str = "") -> None:
         self.problem = f"{where} has no column {wanted!r}, only: {listed(names)}."
-        option = "label-columns" if role.startswith("label ") else f"{role.replace('_', '-')}-column"
+        kind, _, name = role.partition(" ")
+        option = f"{kind}-columns" if name else f"{role.replace('_', '-')}-column"
         super().__init__(f"{self.problem} Name one with --{option}. {note}".strip())
 
 
@@ -54,6 +56,7 @@ class Columns:
     confidence: str | None = None
     model_version: str | None = None
     indicators: Sequence[str] = ()  # in place of `label`: a column of 0 or 1 for each label, named after it
+    kept: Sequence[str] = ()  # columns that are only passed on, whatever other role they have
     not_required: frozenset[str] = frozenset()  # see `optional`
 
     @property
@@ -74,6 +77,7 @@ class Columns:
         roles = "pair", "label", "time", "segment", "author", *SERVED_ROLES
         named = {role: name for role in roles if (name := getattr(self, role))}
         named |= {f"label {name}": name for name in self.indicators}
+        named |= {KEEP + name: name for name in self.kept}
         return {"text": self.text} | named | {name: name for name in self.extra}
 
     def optional(self, roles: Iterable[str]) -> "Columns":
@@ -84,10 +88,10 @@ class Columns:
         """Blind to what production answered."""
         return replace(self.without(SERVED_ROLES), usual={**self.usual, **dict.fromkeys(SERVED_ROLES, ())})
 
-    def without(self, roles: Iterable[str]) -> "Columns":
+    def without(self, roles: Collection[str]) -> "Columns":
         """With none of these roles required, but for the text."""
         unnamed: dict[str, Any] = {role: None for role in roles if role != "text" and hasattr(self, role)}
-        return replace(self, **unnamed)
+        return replace(self, **unnamed, kept=tuple(name for name in self.kept if KEEP + name not in roles))
 
     def present(self, names: Sequence[str], where: object) -> dict[str, str]:
         """The file's own spelling of each wanted column that it has."""
