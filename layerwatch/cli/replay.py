@@ -12,18 +12,19 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import orjson
 from typer import Argument, Option
 
-import layerwatch
+from layerwatch.backfill.inputs import AUTHOR_NAMES, TIME_NAMES, find_inputs, is_scored
 from layerwatch.cli import options
 from layerwatch.cli.inputs import load_settings, with_indicators, with_served
 from layerwatch.cli.outputs import check_writable
 from layerwatch.cli.terminal import announce, progress_bars
-from layerwatch.connectors.files.reader import read_rows
+from layerwatch.connectors.files.reader import Row, open_input
 from layerwatch.connectors.files.tables import Columns
 from layerwatch.detectors.wilson import wilson_interval
 from layerwatch.errors import InputError
 
 if TYPE_CHECKING:
     from layerwatch.monitor.config.settings import Settings
+    from layerwatch.monitor.messages.decoding import Message
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,10 @@ _T = TypeVar("_T")
 
 def replay(
     folder: options.ProfileFolder,
-    file: Annotated[Path, Argument(help="Past traffic, in any form that `score` reads.")],
+    paths: Annotated[
+        list[Path],
+        Argument(help="Past traffic, as for `score`, or the folder that it wrote.", metavar="FILE..."),
+    ],
     plot: Annotated[Path | None, Option(help="Also draw it: a .png, .svg or .pdf.", metavar="FILE")] = None,
     config: Annotated[Path | None, options.FileOption(help="Gives the monitor's settings.")] = None,
     window_seconds: Annotated[int | None, Option(help="In place of window.seconds.")] = None,
@@ -67,11 +71,13 @@ def replay(
     ignore_predictions: options.IgnorePredictions = False,
     encoding: options.Encoding = None,
 ) -> None:
-    """Print the windows, incidents and surges of a file of past traffic, as JSON Lines."""
+    """Print the windows, incidents and surges of past traffic, as JSON Lines."""
     announce()
 
+    from layerwatch.backfill.past import ScoredFolder
+    from layerwatch.backfill.place import ProfilePlace
     from layerwatch.evaluation.timeline import FORMATS, Timeline
-    from layerwatch.monitor.replay import PastTraffic, replay_messages
+    from layerwatch.monitor.replay import Calibrated, PastTraffic, replay_messages, replay_verdicts
     from layerwatch.monitor.scorer.profile_swaps import moved_companion, moved_model
     from layerwatch.monitor.scorer.unused_profiles import UnusedProfiles
 
@@ -88,7 +94,7 @@ def replay(
             "repeat_horizon": repeat_horizon,
         },
     )
-    usual = {"author": ("author",), "time": () if ignore_times else ("timestamp", "time")}
+    usual = {"author": AUTHOR_NAMES, "time": () if ignore_times else TIME_NAMES}
     time_column = None if ignore_times else time_column
     columns = Columns(text_column, pair_column, time=time_column, segment=segment_column, usual=usual)
     if ignore_labels:
@@ -98,7 +104,14 @@ def replay(
     columns = with_served(
         columns, prediction_column, confidence_column, ignore_predictions, model_version_column
     )
-    rows = read_rows(file, replace(columns, time_format=time_format, author=author_column), encoding)
+    columns, file = (
+        replace(columns, time_format=time_format, author=author_column),
+        ", ".join(map(str, paths)),
+    )
+    if len(paths) > 1 and (output := next(filter(is_scored, paths), None)):
+        raise InputError(f"{output} has verdicts already, so it can be replayed only alone.")
+    scored = ScoredFolder(paths[0], folder) if is_scored(paths[0]) else None
+    rows = scored.rows(columns, encoding) if scored else _rows(paths, columns, encoding)
     counts: Counter[tuple[str, object]] = Counter()
     right = labelled = 0
     with closing(PastTraffic(rows, settings.window.seconds * 1000, window_messages)) as traffic:
@@ -114,23 +127,31 @@ def replay(
         (unused := UnusedProfiles(settings)).add(traffic)
         unused.warn(after_texts=1)
         companion = companion or moved_companion(settings, folder)
-        profile = layerwatch.Profile.load(
-            folder, model=model, members=members or (), companion=companion, device=device
-        )
-        by_version = {
-            version: layerwatch.Profile.load(
-                path,
-                model=moved_model(settings, version),
-                companion=moved_companion(settings, path),
-                device=device,
+        place = ProfilePlace(folder, model, members or (), companion, device)
+        own = {
+            version: ProfilePlace(
+                path, moved_model(settings, version), (), moved_companion(settings, path), device
             )
             for version, path in settings.profiles.items()
             if traffic.has_versions
         }
+        profile: Calibrated
+        if scored:
+            _check_one_profile(file, traffic, {version for version in own if own[version].id != place.id})
+            profile = place.without_model()
+        else:
+            profile = loaded = place.load()
+            by_version = {version: its.load() for version, its in own.items()}
         timeline = Timeline(profile.calibration.false_flag_rate, bool(traffic.timed))
         with progress_bars(visible=not sys.stdout.isatty()) as progress:
-            messages = _counted(traffic, progress("Replaying", traffic.count))
-            for record in replay_messages(profile, messages, settings, by_version):
+            advance = progress("Replaying", traffic.count)
+            if scored:
+                records = replay_verdicts(
+                    profile, _counted(traffic.judged(scored.manifest.served), advance), settings
+                )
+            else:
+                records = replay_messages(loaded, _counted(traffic, advance), settings, by_version)
+            for record in records:
                 sys.stdout.buffer.write(orjson.dumps(record) + b"\n")
                 counts[record["type"], record.get("state")] += 1
                 if record["type"] == "window" and (accuracy := record.get("accuracy")):
@@ -150,6 +171,21 @@ def replay(
     )
     if traffic.labelled:
         print(_measured(right, labelled, traffic.labelled), file=sys.stderr)
+
+
+def _rows(paths: list[Path], columns: Columns, encoding: str | None) -> Iterator[Row]:
+    for file in find_inputs(paths):
+        with open_input(file, columns, encoding) as rows:
+            yield from rows
+
+
+def _check_one_profile(output: str, messages: Iterable["Message"], others: set[str]) -> None:
+    """`others` are the versions to which the config gives another profile."""
+    if others and (version := next((m.version for m in messages if m.version in others), None)):
+        raise InputError(
+            f"One profile scored all of {output}, but the config gives the version {version!r} another. "
+            "Replay the original files, or take that version out of `profiles`."
+        )
 
 
 def _measured(right: int, labelled: int, given: int) -> str:

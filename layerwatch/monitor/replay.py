@@ -5,14 +5,16 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from itertools import groupby, islice, tee
+from typing import Protocol, TypeAlias
 
-from msgspec import json
+from msgspec import json, msgpack
 
 from layerwatch.connectors.files.reader import Row
 from layerwatch.connectors.kafka.interface import ConsumerLag, Output, Record
 from layerwatch.monitor.config.settings import Settings
-from layerwatch.monitor.heads import Served
+from layerwatch.monitor.heads import AnyHead, Served
 from layerwatch.monitor.messages.decoding import Message
+from layerwatch.monitor.profile.calibration import Calibration
 from layerwatch.monitor.profile.inputs import are_served
 from layerwatch.monitor.profile.profile import Profile
 from layerwatch.monitor.profile.scoring import stream_verdicts
@@ -37,24 +39,45 @@ _YEAR_MS = 365 * DAY_MS
 _DAY_NUMBER_MS = 36_000 * 1000  # a spreadsheet's number for a day in 1998, read as seconds
 
 
+Scored: TypeAlias = tuple[Row, Verdict | None]
+"""A row that has been judged already. It has no verdict if the model failed on it."""
+
+
+class Calibrated(Protocol):
+    """What a replay of verdicts needs of a `Profile`."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def calibration(self) -> Calibration: ...
+    @property
+    def head(self) -> AnyHead: ...
+
+
 class PastTraffic:
     """A file's messages in order of time. They wait in a temporary database, so memory stays flat."""
 
-    def __init__(self, rows: Iterable[Row], window_ms: int, window_messages: int) -> None:
+    def __init__(self, rows: Iterable[Row | Scored], window_ms: int, window_messages: int) -> None:
         """If no row has a time, `window_messages` of them fill each window, from the epoch on."""
         self._window_ms, self._window_messages = window_ms, window_messages
         self._table = sqlite3.connect("", check_same_thread=False)  # the encoder may read ahead in a thread
-        self._table.execute("CREATE TABLE messages (time INTEGER, text TEXT, pair TEXT, row BLOB)")
+        self._table.execute(
+            "CREATE TABLE messages (time INTEGER, text TEXT, pair TEXT, row BLOB, verdict BLOB)"
+        )
         self._first: int | None = None
-        self.count = self.blank = self.timed = self.labelled = 0
+        self.count = self.blank = self.failed = self.timed = self.labelled = 0
         self.in_order, self.has_versions, self._is_served = True, False, False
-        self._table.executemany("INSERT INTO messages VALUES (?, ?, ?, ?)", self._values(rows))
+        self._table.executemany("INSERT INTO messages VALUES (?, ?, ?, ?, ?)", self._values(rows))
 
-    def _values(self, rows: Iterable[Row]) -> Iterator[tuple[int | str | bytes | None, ...]]:
+    def _values(self, rows: Iterable[Row | Scored]) -> Iterator[tuple[int | str | bytes | None, ...]]:
         last = None
-        for row in rows:
+        for item in rows:
+            row, verdict = (item, None) if isinstance(item, Row) else item
             if not row.text:
                 self.blank += 1
+                continue
+            if verdict is None and row is not item:
+                self.failed += 1
                 continue
             time = row.time
             self.count += 1
@@ -66,9 +89,11 @@ class PastTraffic:
                 self.timed, self._first, last = self.timed + 1, time if last is None else self._first, time
             served = row.prediction, row.confidence, row.model_version
             rest = json.encode([row.segment, row.author, row.label, *served], enc_hook=str)
-            yield last, *parts(row.text), rest
+            yield last, *parts(row.text), rest, msgpack.encode(verdict)
         if self.blank:
             log.warning("%d rows have no text, and are left out.", self.blank)
+        if self.failed:
+            log.warning("%d rows have no verdict, since the model failed on them.", self.failed)
         if 0 < self.timed < self.count:
             log.warning("%d rows have no time, and take that of the row before.", self.count - self.timed)
 
@@ -80,13 +105,20 @@ class PastTraffic:
 
     def __iter__(self) -> Iterator[Message]:
         """A message with a true label has an `id`, and that label as its `source`."""
-        query = "SELECT coalesce(time, ?) AS at, text, pair, row FROM messages ORDER BY at, rowid"
+        return (message for message, _ in self._read(self._is_served))
+
+    def judged(self, served: bool) -> Iterator[tuple[Message, Verdict]]:
+        """For rows that came with verdicts. `served` says that those have production's answers."""
+        return ((message, msgpack.decode(stored, type=Verdict)) for message, stored in self._read(served))
+
+    def _read(self, served: bool) -> Iterator[tuple[Message, bytes]]:
+        query = "SELECT coalesce(time, ?) AS at, text, pair, row, verdict FROM messages ORDER BY at, rowid"
         rows = self._table.execute(query, [self._first])
-        for offset, (time, text, pair, rest) in enumerate(rows):
+        for offset, (time, text, pair, rest, verdict) in enumerate(rows):
             segment, author, label, prediction, confidence, version = json.decode(rest)
             made_up = offset * self._window_ms // self._window_messages
             record = Record("replay", 0, offset, made_up if time is None else time, b"")
-            yield Message(
+            message = Message(
                 record,
                 None,
                 (text, pair) if pair else text,
@@ -94,9 +126,10 @@ class PastTraffic:
                 source=label,
                 author=author,
                 id=None if label is None else str(offset),
-                served=Served(prediction, confidence) if self._is_served else None,
+                served=Served(prediction, confidence) if served else None,
                 version=version_name(version),
             )
+            yield message, verdict
 
     def close(self) -> None:
         self._table.close()
@@ -139,7 +172,7 @@ def _judge_by_version(
 
 
 def replay_verdicts(
-    profile: Profile,
+    profile: Calibrated,
     judged: Iterable[tuple[Message, Verdict]],
     settings: Settings,
     by_version: Mapping[str, Profile] | None = None,
