@@ -120,9 +120,10 @@ def find_inputs(paths: Sequence[Path], out: Path | None = None) -> list[InputFil
             return path.is_file() and os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
         return False
 
-    named = [path for path in paths if not is_ours(path)]
-    if not named:
-        raise InputError(f"{paths[0]} is where the output goes, so it cannot be the input too.")
+    named, ours = [path for path in paths if not is_ours(path)], [*filter(is_ours, paths)]
+    inside = [path for path in ours if out and path.resolve() != out.resolve()]  # `ours` may come from a *
+    if inside or not named:
+        raise InputError(f"{(inside or ours)[0]} is where the output goes, so it cannot be the input too.")
     files = find_files(named, lambda path: is_ours(path) or is_scored(path))
     if not files and not all(os.path.exists(path / "_SUCCESS") for path in named):  # noqa: PTH110
         raise InputError(f"{named[0]} has no files to read.")

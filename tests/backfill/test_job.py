@@ -110,6 +110,7 @@ def test_new_files_are_added_and_the_output_is_no_input(score, tmp_path, encoded
         write(tmp_path / name.format(3), [{"text": "hi"} | row])
         assert cause in score(*job, status=2)
     assert "cannot be the input too" in score(tmp_path / "out", *job[1:], status=2)
+    assert "cannot be the input too" in score(write(tmp_path / "out" / "_a.jsonl", ["hi"]), *job, status=2)
 
 
 def test_a_folder_that_is_busy_foreign_or_damaged_is_refused(score, tmp_path):
