@@ -61,7 +61,6 @@ def measure(folder: Path, texts: list[str], clients: int, rounds: int, scratch: 
         asyncio.run(ask(port, texts[: 4 * clients], clients))
         _, alone = asyncio.run(ask(port, texts[:20], 1))
         batches = endpoints.metric("batch_messages_count")
-        gc.freeze()  # or a sweep of this process's torch would stall its clients
         taken, latencies, differing, furthest = [], [], 0, 0.0
         for _ in range(rounds):
             started = time.perf_counter()
@@ -106,6 +105,7 @@ def main() -> None:
     # In a short round, `score` would pay too much for its set-up, and the clients for their connections.
     parser.add_argument("--messages", type=int, default=2048, help="In a round.")
     options = parser.parse_args()
+    gc.set_threshold(50_000)  # as in the server. A full collection here would stall every client
     transformers.utils.logging.disable_progress_bar()
     print(f"{processor()}, {torch.get_num_threads()} threads, {options.clients} clients\n")
     with tempfile.TemporaryDirectory() as scratch:
