@@ -24,7 +24,9 @@ log = logging.getLogger(__name__)
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_WORK = {ENGLISH: 6 * 384**2, MULTILINGUAL: 12 * 384**2}  # layers x width squared, as a pass's time grows
+_SHAPES = {ENGLISH: (6, 384), MULTILINGUAL: (12, 384)}  # blocks, width
+# Attention, norms, activations and scoring take about as long as this many more columns in each matrix.
+_OVERHEAD_WIDTH = 200  # set by `benchmarks.scoring_cost`, on MiniLM beside DistilBERT
 # Common in English, and not in other languages.
 _ENGLISH_WORDS = re.compile(
     r"\b(the|and|of|to|is|are|it|you|my|that|this|with|for|what|how|can|not|have|be|at|from|there)\b"
@@ -85,12 +87,18 @@ def recommend_companion(encoder: Encoder, fit: Fit, typical: Sequence[Text]) -> 
     if not companion_would_help(fit.counts["fitted"], fit.counts["classes"]):
         return fit
     name = suitable_companion(typical)
-    cost = _WORK[name] / ((encoder.layers - 1) * encoder.width**2)
+    cost = estimated_cost(name, encoder.layers - 1, encoder.width)
     note = (
         f"none. With few classes or texts, --companion {name} usually finds more out-of-scope text. "
-        f"It would take about {float(f'{cost:.1g}'):.0%} of the model's time"
+        f"It would take about {cost:.0%} of the model's time"
     )
     return replace(fit, companion_note=note)
+
+
+def estimated_cost(name: str, blocks: int, width: int) -> float:
+    """A recommended companion's time on a CPU, as a share of that of a model with this shape."""
+    theirs, ours = (n * d * (d + _OVERHEAD_WIDTH) for n, d in (_SHAPES[name], (blocks, width)))
+    return theirs / ours
 
 
 def suitable_companion(texts: Sequence[Text]) -> str:

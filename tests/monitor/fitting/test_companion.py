@@ -15,7 +15,7 @@ from layerwatch.evaluation.profile_diff import ProfileDiff
 from layerwatch.monitor.config.loading import load_settings
 from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.doctor.model import check_model
-from layerwatch.monitor.fitting.companion import ENGLISH, MULTILINGUAL, suitable_companion
+from layerwatch.monitor.fitting.companion import ENGLISH, MULTILINGUAL, estimated_cost, suitable_companion
 from layerwatch.monitor.profile.folder import read_manifest
 from layerwatch.monitor.scorer.profile_swaps import profile_sources
 from tests.support.feedback import every_change_wins
@@ -265,6 +265,12 @@ def test_fit_recommends_one_and_then_gives_its_weight_and_cost(cli, model, compa
     share = Profile.load(tmp_path / "profile").fit.detector.share
     assert f"Companion  {companion} gives {share:.0%} of the score, and takes " in output
     assert f"To keep it, add --companion {companion}" in cli(*fit, model)[2]
+
+
+def test_the_estimated_cost_allows_for_more_than_the_matrix_products():
+    """Beside DistilBERT the products alone are a quarter, and the benchmark measures 30%."""
+    assert estimated_cost(ENGLISH, 6, 768) == pytest.approx(0.30, abs=0.01)
+    assert (estimated_cost(ENGLISH, 6, 384), estimated_cost(MULTILINGUAL, 6, 384)) == (1, 2)
 
 
 def test_the_recommended_one_suits_the_language():
