@@ -15,6 +15,7 @@ from benchmarks.quality.tasks import TASKS
 from layerwatch.connectors.files import Row
 
 _BATCH, _ROUNDS = 256, 5
+_COMPANION_BATCH, _COMPANION_MESSAGES = 64, 448
 
 
 def many(rows: list[Row], count: int) -> Iterator[Row]:
@@ -42,17 +43,16 @@ def cost(profile: layerwatch.Profile, messages: list[str]) -> str:
 
 
 def companion_cost(profile: layerwatch.Profile, messages: list[str]) -> str:
-    """In CPU time, of encoding and scoring. The two take turns on each batch."""
+    """In CPU time, of encoding and scoring. The two take turns on each batch, which gives one ratio."""
     alone = copy(profile.encoder)
     alone.companion = None
     ways, ratios = ((alone, profile.fit.detector.own), (profile.encoder, profile.fit.detector)), []
-    for _ in range(_ROUNDS):
-        seconds = [0.0, 0.0]
-        for start in range(0, len(messages), _BATCH):
-            for way, (encoder, detector) in enumerate(ways):
-                began = time.process_time()
-                detector.score(encoder.encode(messages[start : start + _BATCH]))
-                seconds[way] += time.process_time() - began
+    for start in range(0, len(messages), _COMPANION_BATCH):
+        seconds = []
+        for encoder, detector in ways:
+            began = time.process_time()
+            detector.score(encoder.encode(messages[start : start + _COMPANION_BATCH]))
+            seconds.append(time.process_time() - began)
         ratios.append(seconds[1] / seconds[0])
     return f"{statistics.median(ratios):.2f} times the CPU time ({min(ratios):.2f} to {max(ratios):.2f})"
 
@@ -71,7 +71,7 @@ def main() -> None:
     profile = layerwatch.fit(
         prepared.classifier(),
         reference,
-        calibration=rows["calibration"],
+        calibration=rows["calibration"][:100] if options.companion else rows["calibration"],
         trust_calibration=True,
         companion=options.companion,
         precision=options.precision,
@@ -80,7 +80,7 @@ def main() -> None:
     print(f"Fitted on {profile.fit.counts} in a peak of {peak:.2f} GB")
     if options.companion:
         print(profile.fit.companion_note)
-        print("With it:", companion_cost(profile, [row.text for row in rows["known"][:_BATCH]]))
+        print("With it:", companion_cost(profile, [row.text for row in rows["known"][:_COMPANION_MESSAGES]]))
         return
     print("Normal traffic:", cost(profile, [row.text for row in rows["known"][:768]]))
     print("OOD traffic:", cost(profile, texts("trec/train")[:768]))
