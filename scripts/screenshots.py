@@ -22,6 +22,10 @@ def main() -> None:
         page = browser.new_page(viewport={"width": 1280, "height": 660}, device_scale_factor=1.5)
         page.goto(f"{url}/#queue")
         page.wait_for_selector(".members")
+        for key in "ej":  # to the first topic's first item
+            page.keyboard.press(key)
+        page.click("#words button")
+        page.wait_for_selector("mark", timeout=300_000)  # the model has to load
         page.screenshot(path=DOCS / "console.png")
 
 

@@ -48,7 +48,7 @@ class Reviewer:
         self.finds("#outcomes", text)
 
     def lists(self, *texts):
-        self.expect(self.page.locator(".row > div > .text")).to_have_text(list(texts))
+        self.expect(self.page.locator(".row div > .text")).to_have_text(list(texts))
 
     def hold(self, route):
         """Keeps requests back, and returns the function that lets them go."""
@@ -214,19 +214,19 @@ def test_the_count_that_a_group_shows_is_what_is_decided(review, store, api):
     ann.is_told("Saved: Normal for “refund refunds 0”")
     api.decide(api.items(search="refunds 6"), "normal")
     ann.press("k")
-    ann.finds("#detail", "covers the 3 ticked of these 5")
+    ann.finds("#detail", "ticked items: 3 of 5")
     ann.press("o")
     ann.press("o", after=600)  # a second tap, which finds the next group
     ann.is_told(re.compile("Not decided: 3 items on “weather.*Saved: Out of scope for 3 items on “refund"))
     assert api.texts(state="out_of_scope") == [f"refund refunds {n}" for n in (1, 2, 3)]
     ann.press("kkk")
-    ann.finds("#detail", "covers the 0 ticked of these 2")
+    ann.finds("#detail", "ticked items: 0 of 2")
     ann.press("ou")
-    ann.finds("#detail", "covers the 3 ticked of these 5")
+    ann.finds("#detail", "ticked items: 3 of 5")
     ann.press("u")
     ann.sees("refund refunds 0")
     ann.press("k")
-    ann.finds("#detail", "covers the 4 ticked of these 6")
+    ann.finds("#detail", "ticked items: 4 of 6")
     assert ann.page.locator(".members :checked").count() == 4
     assert list(decisions(api)) == ["refund refunds 6"]
 
@@ -239,13 +239,13 @@ def test_the_queue_opens_on_topics_and_only_noise_is_decided_unread(review, stor
     ann = review(order="")
     ann.lists(re.compile("parcel"), "Noise", re.compile("refund"), "alone")
     ann.finds("#total", "14 items, 2 topics")
-    ann.finds("#detail", re.compile("5 people.*90%.*covers the 3 ticked of these 5.*2 more items"))
+    ann.finds("#detail", re.compile("5 people.*90%.*ticked items: 3 of 5.*2 more items"))
     ann.answer("c", "Parcels\n")
     ann.is_told("Saved: New class: Parcels for 3 items")
     ann.press("o")
     ann.is_told("Saved: Out of scope for 5 items on “Noise”")
     ann.press("u")
-    ann.finds("#detail", re.compile("covers the 5 ticked of these 5.*2 more items"))
+    ann.finds("#detail", re.compile("ticked items: 5 of 5.*2 more items"))
     ann.press("k")
     ann.page.get_by_label("2 more items").check()
     ann.answer("c", "Parcels\n")

@@ -116,7 +116,7 @@ function groupView(row) {
   return [
     h("p.message", groupTitle(row)),
     row.topic && topicFacts(row),
-    h("p.covers.muted", `A decision covers the ${format.number(count)} ticked of these ${format.number(row.items.length)}. `,
+    h("p.covers.muted", `A decision covers the ticked items: ${format.number(count)} of ${format.number(row.items.length)}. `,
       h("button.link", { click: () => tick(row.items, !isWhole) }, isWhole ? "Untick all" : "Tick all")),
     h("ul.members", listed.map((item) =>
       h("li", { key: item.key }, h("label",

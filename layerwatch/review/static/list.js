@@ -46,15 +46,15 @@ function rowView(row) {
   if (row.keywords) {
     const isOpen = queue.expanded.has(row.id);
     const { topic } = row;
-    const size = topic && !topic.noise ? h("span.score", { title: peopleWords(topic) }, format.number(topic.people)) : h("span.score", format.number(row.items.length));
-    const chance = topic && !topic.noise && chanceWords(topic);
+    const size = h("span.score", { title: format.counted(row.items.length, "item") }, format.number(row.items.length));
+    const reach = topic && !topic.noise && h("span.muted", peopleWords(topic), chanceWords(topic) && ` · ${chanceWords(topic)} likely OOD`);
     return h(topic?.noise ? "li.row.group.noise" : "li.row.group", attributes, size,
-      h("div", h("strong.text", groupTitle(row)),
-        h("span.meta", taken, chance && h("span.chip", { title: "Likely to be out of scope" }, chance), h("span.text.muted", { dir: "auto" }, withText(row)[0]?.snippet ?? format.counted(row.items.length, "more item")))),
+      h("div", h("div.title", h("strong.text", groupTitle(row)), reach),
+        h("span.meta", taken, h("span.text.muted", { dir: "auto" }, withText(row)[0]?.snippet ?? format.counted(row.items.length, "more item")))),
       h("button.fold", { tabindex: -1, "aria-label": isOpen ? "Fold" : "Expand", click: () => (select(row), toggleGroup()) }, isOpen ? "▾" : "▸"));
   }
   const facts = [labelWords(answerOf(item)), format.time(item.last_seen)].filter(Boolean).join(" · ");
-  return h(row.group ? "li.row.member" : "li.row", attributes, h("span.score", format.score(item.score)),
+  return h(row.group ? "li.row.member" : "li.row", attributes, h("span.score", { title: "Score: higher is stranger" }, format.score(item.score)),
     h("div", h("span.text", { dir: "auto" }, item.snippet), h("span.meta", h("span.text.muted", facts), chips(item), taken)));
 }
 
