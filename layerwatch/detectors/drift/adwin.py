@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from river.drift import ADWIN
 from scipy.special import ndtri
 
-from layerwatch.detectors.drift.base import BLOCK, INDEPENDENT, RECOVERY, Caution, FalseAlarmBudget
+from layerwatch.detectors.drift.base import BLOCK, INDEPENDENT, Caution, FalseAlarmBudget, recovering
 from layerwatch.detectors.drift.level import MAX_WANDER, wander_odds
 
 STEPS = 20
@@ -38,9 +38,12 @@ class Scale:
         return cls(low, high, sum(steps) / len(scores) / STEPS)
 
     def steps(self, scores: Iterable[float]) -> list[int]:
-        edges = _edges(self.low, self.high)
-        first = edges[0]
-        return [bisect_left(edges, score) if score > first else 0 for score in scores]
+        edges = self.edges
+        return [bisect_left(edges, score) for score in scores]
+
+    @property
+    def edges(self) -> list[float]:
+        return _edges(self.low, self.high)
 
 
 @lru_cache(maxsize=512)
@@ -65,6 +68,8 @@ class AdwinTest:
     def __init__(self, scale: Scale, budget: FalseAlarmBudget, memory: int, state: AdwinState) -> None:
         self._usual, self._budget, self._memory, self._state = scale.usual, budget, memory, state
         self._risk = _CLOCK * BLOCK / budget.messages_per_false_alarm  # at each look
+        self._given: list[float] = []  # to ADWIN: the state's means, and perhaps later ones
+        self._has_found = False  # a change, at the last of those
         self._rebuild(state.means)
 
     @property
@@ -78,12 +83,39 @@ class AdwinTest:
     def update(self, values: Sequence[int], caution: Caution = INDEPENDENT) -> bool:
         state = self._state
         if state.rise is not None:
-            return self._recover(values, *state.rise, caution.bursts)
+            if not self._recover([sum(values)], len(values), [caution], *state.rise):
+                state.rise, state.calm = None, 0.0
+            return state.rise is None
         if len(state.means) >= self._memory:
             self._rebuild(state.means[-(self._memory // 2) :])
-        state.means.append(sum(values) / (len(values) * STEPS))
-        self._adwin.update(state.means[-1])
-        return self._adwin.drift_detected and self._judge(caution)
+        is_quiet = self._give([mean := sum(values) / (len(values) * STEPS)])
+        state.means.append(mean)
+        return not is_quiet and self._judge(caution)
+
+    def update_quietly(self, blocks: NDArray[np.intp], cautions: Sequence[Caution]) -> list[float]:
+        state, totals, size = self._state, blocks.sum(1), blocks.shape[1]
+        if state.rise is not None:
+            return self._recover(totals.tolist(), size, cautions, *state.rise)
+        means = (totals[: max(0, self._memory - len(state.means))] / (size * STEPS)).tolist()
+        quiet = self._give(means)
+        state.means = state.means + means
+        return [state.calm] * quiet
+
+    def _give(self, means: list[float]) -> int:
+        """How many of these further means ADWIN takes without finding a change.
+
+        It cannot be restored with the state, so it stays ahead, and is rebuilt only if other means come.
+        """
+        known = len(self._state.means)
+        if (ahead := self._given[known : known + len(means)]) != means[: len(ahead)]:
+            self._rebuild(self._state.means)
+        for mean in means[len(self._given) - known :]:
+            if self._has_found:
+                break
+            self._given.append(mean)
+            self._adwin.update(mean)
+            self._has_found = self._adwin.drift_detected
+        return min(len(means), len(self._given) - known - self._has_found)
 
     def _judge(self, caution: Caution) -> bool:
         state = self._state
@@ -116,18 +148,21 @@ class AdwinTest:
         excess = np.cumsum(np.array(values[:0:-1]) - np.mean(values))
         return int(np.argmax(excess**2 / (ages * (n - ages)))) + 1
 
-    def _recover(self, values: Sequence[int], before: float, after: float, bursts: float) -> bool:
-        state = self._state
+    def _recover(
+        self, totals: list[int], size: int, cautions: Sequence[Caution], before: float, after: float
+    ) -> list[float]:
+        """Takes each block's total. Returns `calm` after each, up to one that ends the alarm."""
         variance = max(_MIN_VARIANCE, after * (1 - after))  # the most that values from 0 to 1 can have
-        below = len(values) * (before + after) / 2 - sum(values) / STEPS
-        state.calm = max(0.0, state.calm + (after - before) / (variance * bursts) * below)
-        if state.calm < RECOVERY:
-            return False
-        state.rise, state.calm = None, 0.0
-        return True
+        evidence = (
+            (after - before) / (variance * caution.bursts) * (size * (before + after) / 2 - total / STEPS)
+            for total, caution in zip(totals, cautions, strict=True)
+        )
+        if calms := recovering(self._state.calm, evidence):
+            self._state.calm = calms[-1]
+        return calms
 
     def _rebuild(self, means: list[float]) -> None:
         self._adwin = ADWIN(delta=self._risk, clock=_CLOCK)
         for mean in means:
             self._adwin.update(mean)
-        self._state.means = means
+        self._state.means, self._given, self._has_found = means, means[:], False

@@ -1,6 +1,6 @@
 """What every drift test offers, and the bounds that they share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.special import betaincinv
 BLOCK = 8  # messages weighed at once. It is several times faster than one at a time
 # Evidence for normal traffic that ends a drift, as a log likelihood ratio.
 RECOVERY = 9.0
+NEARLY = 1 - 1e-9  # of a threshold; a sum that is added in another order may differ in its last bits
 
 
 class FalseAlarmBudget(NamedTuple):
@@ -51,6 +52,13 @@ class DriftTest(Protocol):
     def update(self, values: Sequence[int], caution: Caution = INDEPENDENT) -> bool:
         """Weigh a block of values as one. Returns whether that changed `drifting`."""
 
+    def update_quietly(self, blocks: NDArray[np.intp], cautions: Sequence[Caution]) -> list[float]:
+        """`update` for each row in turn, to the same bit. Returns `calm` after each.
+
+        The list ends before a block that could raise or end an alarm, and the state is then unusable.
+        Fields of the state are replaced and never changed in place, so a shallow copy can restore it.
+        """
+
     def age(self, values: Sequence[int]) -> int:
         """Just after an alarm: how many of the latest `values` came after the change."""
 
@@ -59,6 +67,27 @@ def upper_bound(count: ArrayLike, rows: int, risk: float) -> NDArray[np.float64]
     """The Clopper-Pearson bound on the rate of something that `count` of `rows` calibration rows did."""
     count = np.asarray(count, dtype=np.float64)
     return np.where(count < rows, betaincinv(count + 1, np.maximum(rows - count, 1), 1 - risk), 1.0)
+
+
+def recovering(calm: float, evidence: Iterable[float]) -> list[float]:
+    """A CUSUM after each step, for as long as it stays under RECOVERY."""
+    calms = []
+    for step in evidence:
+        if (calm := max(0.0, calm + step)) >= RECOVERY:
+            break
+        calms.append(calm)
+    return calms
+
+
+def first_true(flags: NDArray[np.bool_]) -> int:
+    """Its index, or the length if there is none."""
+    return int(np.append(flags, True).argmax())
+
+
+def count_in_rows(values: NDArray[np.intp], rows: NDArray[np.intp], kinds: int) -> NDArray[np.intp]:
+    """How often each value comes, (row, value). `rows` rise, and broadcast to `values`."""
+    cells = (values + rows * kinds).ravel()
+    return np.bincount(cells, minlength=(rows.item(-1) + 1) * kinds).reshape(-1, kinds)
 
 
 def likeliest_age(log_ratios: NDArray[np.float64]) -> int:

@@ -1,11 +1,14 @@
 """Measures how far messages come in bursts, by the overdispersion of counts (as in Noufaily et al., 2013)."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
+
+from layerwatch.detectors.drift.base import count_in_rows
 
 STRETCH = 64  # messages
 _KEPT = 1 - 1 / 128  # of the sums, at each stretch
@@ -40,16 +43,32 @@ class Dispersion:
         both = last.copy()
         for kind, count in counts.items():
             both[kind] = both.get(kind, 0) + count
-        observed = 2 * _squares(last) + 2 * _squares(counts) - _squares(both)
-        means, expected, variance = _means(sum(both.values())), 0.0, 0.0
-        for count in both.values():
-            expected += (mean := means[count])
-            variance += 4.0 * mean * mean
+        total = sum(both.values())
+        spreads = [count * (total - count) for count in both.values()]
+        observed = 2 * _squares(last.values()) + 2 * _squares(counts.values()) - _squares(both.values())
+        self._add_pair(total, observed, sum(spreads), _squares(spreads))
+
+    def add_each(self, stretches: NDArray[np.intp], kinds: Sequence[str]) -> list[float]:
+        """`add` for each row, whose values index the `kinds`. Returns `factor` after each."""
+        first, last = (Counter(map(kinds.__getitem__, stretches[row].tolist())) for row in (0, -1))
+        self.add(first)
+        counts = count_in_rows(stretches, np.arange(len(stretches))[:, None], len(kinds))
+        both, total, factors = counts[1:] + counts[:-1], 2 * stretches.shape[1], [self.factor]
+        spreads = both * (total - both)
+        terms = np.diff(counts, axis=0) ** 2, spreads, spreads**2
+        for sums in zip(*(each.sum(1).tolist() for each in terms), strict=True):
+            self._add_pair(total, *sums)
+            factors.append(self.factor)
+        self.last = dict(last)
+        return factors
+
+    def _add_pair(self, total: int, observed: int, spreads: int, squared_spreads: int) -> None:
+        """A kind's spread, over `total` - 1, is the mean squared difference between its two counts."""
         self.pairs += 1
         self.observed = self.observed * _KEPT + observed
         self.largest = max(self.largest * _KEPT, float(observed))
-        self.expected = self.expected * _KEPT + expected
-        self.variance = self.variance * _KEPT**2 + variance
+        self.expected = self.expected * _KEPT + spreads / (total - 1)
+        self.variance = self.variance * _KEPT**2 + 4 * squared_spreads / (total - 1) ** 2
 
     @property
     def factor(self) -> float:
@@ -59,14 +78,8 @@ class Dispersion:
         return observed / self.expected if is_sure else 1.0
 
 
-def _squares(counts: Mapping[str, int]) -> int:
-    return sum([count * count for count in counts.values()])
-
-
-@lru_cache(maxsize=4)
-def _means(total: int) -> list[float]:
-    """The mean squared difference between two stretches' counts, by their sum, among `total` messages."""
-    return [both * (total - both) / (total - 1) for both in range(total + 1)]
+def _squares(counts: Collection[int]) -> int:
+    return sum([count * count for count in counts])
 
 
 @dataclass

@@ -10,10 +10,14 @@ from scipy.special import expit, logit
 
 from layerwatch.detectors.drift.base import (
     INDEPENDENT,
+    NEARLY,
     RECOVERY,
     Caution,
     FalseAlarmBudget,
+    count_in_rows,
+    first_true,
     likeliest_age,
+    recovering,
     upper_bound,
 )
 
@@ -40,7 +44,6 @@ class MixTest:
         self._budget, self._state = budget, state
         self.threshold = budget.messages_per_false_alarm * len(_RISES) * len(counts)
         state.sums = state.sums or np.zeros((len(_RISES), len(counts))).tolist()
-        self._sums = np.array(state.sums)  # the state's, kept as an array
         self.expect(counts, sum(counts))
 
     def expect(self, counts: ArrayLike, rows: int, odds: float = TOLERATED_ODDS) -> None:
@@ -67,14 +70,14 @@ class MixTest:
         state.block += values
         if len(state.block) < BLOCK:
             return False
-        was, size, sums = self.drifting, len(state.block), self._sums
-        counts = np.bincount(np.fromiter(state.block, np.intp, size), minlength=sums.shape[1])
+        was, size, sums = self.drifting, len(state.block), np.array(state.sums)
+        counts = np.bincount(state.block, minlength=sums.shape[1])
         state.block = []
         sums += size * caution.spending
         sums *= np.exp(self.evidence(counts, size, caution))
         if state.calm:
             sums[:, list(state.calm)] = 0
-            calmer = _weigh(self._recovery, counts, size, caution).tolist()
+            calmer = _weigh(self._recovery, counts, size, caution.class_bursts).tolist()
             calm = {i: max(0.0, so_far + calmer[i]) for i, so_far in state.calm.items()}
             state.calm = {i: so_far for i, so_far in calm.items() if so_far < RECOVERY}
         while sums.sum() >= self.threshold:
@@ -85,9 +88,35 @@ class MixTest:
         state.sums = sums.tolist()
         return self.drifting != was
 
+    def update_quietly(self, blocks: NDArray[np.intp], cautions: Sequence[Caution]) -> list[float]:
+        state, (count, size), calm = self._state, blocks.shape, self.calm
+        values = np.concatenate([np.array(state.block, np.intp), blocks.ravel()])
+        weighing = range((BLOCK - 1 - len(state.block)) // size, count, -(-BLOCK // size))  # which blocks
+        ends = [0, *(len(state.block) + (block + 1) * size for block in weighing)]
+        state.block = values[ends[-1] :].tolist()
+        if not weighing:
+            return [calm] * count
+        sizes, sums = np.diff(ends), np.array(state.sums)
+        counts = count_in_rows(values[: ends[-1]], np.arange(len(sizes)).repeat(sizes), sums.shape[1])
+        bursts = np.array([cautions[block].class_bursts for block in weighing])
+        steps = np.exp(_weigh(self._drift, counts[:, None], sizes[:, None, None], bursts[:, None, None]))
+        steps[:, :, self.risen] = 0
+        with np.errstate(over="ignore"):  # past the threshold
+            for step, length, block in zip(steps, sizes.tolist(), weighing, strict=True):
+                sums = np.multiply(sums + length * cautions[block].spending, step, out=step)
+            quiet = first_true(steps.sum((1, 2)) >= NEARLY * self.threshold)
+        calms = {
+            i: recovering(so_far, _weigh(self._recovery[:, i], counts[:, i], sizes, bursts).tolist())
+            for i, so_far in state.calm.items()
+        }
+        if (quiet := min([quiet, *map(len, calms.values())])) == len(weighing):
+            state.sums, state.calm = sums.tolist(), {i: each[-1] for i, each in calms.items()}
+        least = list(map(min, zip(*calms.values(), strict=False)))[:quiet] if calms else [0.0] * quiet
+        return [*np.repeat([calm, *least], np.diff([0, *weighing, count])[: quiet + 1]).tolist()]
+
     def evidence(self, counts: NDArray[np.intp], size: int, caution: Caution) -> NDArray[np.float64]:
         """The log likelihood ratios of the class counts in a block of that size, (hypothesis, class)."""
-        return _weigh(self._drift, counts, size, caution)
+        return _weigh(self._drift, counts, size, caution.class_bursts)
 
     def age(self, values: Sequence[int]) -> int:
         risen = self.risen[0]
@@ -105,8 +134,8 @@ def _log_ratios(share: NDArray[np.float64], against: NDArray[np.float64]) -> NDA
 
 
 def _weigh(
-    log_ratios: NDArray[np.float64], counts: NDArray[np.intp], size: int, caution: Caution
+    log_ratios: NDArray[np.float64], counts: NDArray[np.intp], size: ArrayLike, bursts: ArrayLike
 ) -> NDArray[np.float64]:
     hits = counts.astype(np.float64)
-    evidence: NDArray[np.float64] = hits * log_ratios[0] + (size - hits) * log_ratios[1]
-    return np.minimum(evidence / caution.class_bursts, _BLOCK_EVIDENCE)
+    evidence: NDArray[np.float64] = hits * log_ratios[0] + np.subtract(size, hits) * log_ratios[1]
+    return np.minimum(np.divide(evidence, bursts), _BLOCK_EVIDENCE)

@@ -1,12 +1,11 @@
 """A mixture of Shiryaev-Roberts tests on conformal p-values."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from itertools import repeat
-from operator import add, mul
+from itertools import pairwise, repeat
+from operator import add, mul, truediv
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,10 +15,11 @@ from scipy.special import ndtr, ndtri
 
 from layerwatch.detectors.drift.base import (
     INDEPENDENT,
-    RECOVERY,
+    NEARLY,
     Caution,
     FalseAlarmBudget,
     likeliest_age,
+    recovering,
     upper_bound,
 )
 from layerwatch.detectors.drift.bursts import could_be_bursts
@@ -71,8 +71,16 @@ class Tail:
 class Ratios(NamedTuple):
     """By bin, then by hypothesis."""
 
-    drift: list[list[float]]  # its likelihood over that of the worst clean traffic
-    recovery: list[list[float]]  # the log likelihood of normal traffic, less that of what is left of it
+    drift: NDArray[np.float64]  # its likelihood over that of the worst clean traffic
+    recovery: NDArray[np.float64]  # the log likelihood of normal traffic, less that of what is left of it
+
+
+class Looks(NamedTuple):
+    """Places among the values of many blocks, and the caution at each."""
+
+    at: NDArray[np.intp]  # rising
+    spending: NDArray[np.float64]
+    bursts: NDArray[np.float64]
 
 
 @lru_cache(maxsize=512)
@@ -104,7 +112,7 @@ def ratios(
             left = min(share / 4, _MAX_RECOVERY_SHARE)
             drifted = worst * (1 - left + left * lift)
             recovery.append(np.log(_masses(levels).clip(min=_MIN_MASS) / drifted.clip(min=_MIN_MASS)))
-    return Ratios(np.transpose(drift).tolist(), np.transpose(recovery).tolist())
+    return Ratios(np.column_stack(drift), np.column_stack(recovery))
 
 
 def _masses(tails: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -153,14 +161,12 @@ class TailTest:
         self._given, rows = (levels, odds, rows), min(self._rows, rows or self._rows)
         self._expected = [odds * level / (1 + (odds - 1) * level) for level in levels]
         ranks = tuple([(rows + 1) * level for level in self._expected])
-        self._drift, self._recovery = ratios(rows, ranks, self._budget, self.has_flag_bin)
-        self._bulk: dict[int, list[float]] = {}  # the ratios of that many values of 0, which most are
-        self._highest = list(map(max, self._drift))  # by bin
+        self.ratios = ratios(rows, ranks, self._budget, self.has_flag_bin)
 
     @property
     def log_ratios(self) -> NDArray[np.float64]:
         """(bin, hypothesis)"""
-        return np.log(self._drift)
+        return np.log(self.ratios.drift)
 
     @property
     def drifting(self) -> bool:
@@ -178,12 +184,53 @@ class TailTest:
                 return False
             state.leader, state.sums = sums.index(max(sums)), [0.0] * len(sums)
             return True
-        evidence = sum([self._recovery[v][state.leader] for v in values])
-        state.calm = max(0.0, state.calm + evidence / caution.bursts)
-        if state.calm < RECOVERY:
+        evidence = self.ratios.recovery[:, state.leader].take(values).sum()
+        if calms := recovering(state.calm, [float(evidence) / caution.bursts]):
+            state.calm = calms[0]
             return False
         state.leader, state.calm = None, 0.0
         return True
+
+    def update_quietly(
+        self,
+        blocks: NDArray[np.intp],
+        cautions: Sequence[Caution],
+        expected: Sequence[Ratios] = (),
+        looks: Looks | None = None,
+    ) -> list[float]:
+        """`expected` has `ratios` as they are for each block, if `expect` has changed them meanwhile.
+
+        The list also ends before a block in which `would_alarm` may hold at one of the `looks`. A last
+        block that has no caution is not yet full, and is only looked at.
+        """
+        state, size = self._state, blocks.shape[1]
+        expected = expected or [self.ratios] * len(blocks)
+        tables = np.concatenate([each.recovery if self.drifting else each.drift for each in expected])
+        cells = blocks + len(self.ratios.drift) * np.arange(len(blocks))[:, None]
+        if state.leader is not None:
+            evidence = tables[:, state.leader].take(cells).sum(1).tolist()
+            calms = recovering(state.calm, map(truediv, evidence, [each.bursts for each in cautions]))
+            if len(calms) < len(cautions):
+                return calms
+            state.calm = calms[-1] if calms else state.calm
+            return [*calms, state.calm][: len(blocks)]
+        products = tables.take(cells.T, 0)  # (place in the block, block, hypothesis)
+        for before, product in pairwise(products):
+            product *= before
+        history, quiet = [state.sums], len(blocks)
+        for product, caution in zip(products[-1].tolist(), cautions, strict=False):
+            history.append(sums := _next_sums(history[-1], product, size, caution))
+            if sum(sums) >= self.threshold:
+                quiet = len(history) - 2
+                break
+        state.sums = history[-1]
+        if looks is not None:
+            block, place = np.divmod(looks.at[: np.searchsorted(looks.at, len(history) * size)], size)
+            spending, bursts = looks.spending[: len(block), None], looks.bursts[: len(block), None]
+            seen = np.array(history)[block] + (place[:, None] + 1) * spending
+            seen *= products[place, block] ** (1 / bursts)
+            quiet = min([quiet, *block[seen.sum(1) >= NEARLY * self.threshold].tolist()])
+        return [state.calm] * quiet
 
     def withdraw_if_bursts(self, values: Sequence[int], longest: int) -> bool:
         """Takes back a new alarm if the latest `values` could be bursts, and are no more than `longest`.
@@ -199,25 +246,17 @@ class TailTest:
         return True
 
     def would_alarm(self, values: Sequence[int], caution: Caution = INDEPENDENT) -> bool:
-        if self.drifting:
-            return False
-        sums = self._state.sums
-        # A bound that takes the best hypothesis for each value is quick, and nearly always far too low.
-        best = math.prod([self._highest[value] for value in values]) ** (1 / caution.bursts)
-        if 2 * best * (sum(sums) + len(sums) * len(values)) < self.threshold:
-            return False
-        return sum(self._sums_after(values, caution)) >= self.threshold
+        return not self.drifting and sum(self._sums_after(values, caution)) >= self.threshold
 
     def age(self, values: Sequence[int]) -> int:
         return likeliest_age(self.log_ratios[list(values), self._state.leader])
 
     def _sums_after(self, values: Sequence[int], caution: Caution) -> list[float]:
-        count, root = len(values) * caution.spending, 1 / caution.bursts
-        drift = self._drift
-        others = [drift[value] for value in values if value]
-        if (bulk := self._bulk.get(zeros := len(values) - len(others))) is None:
-            bulk = self._bulk[zeros] = [ratio**zeros for ratio in drift[0]]
-        block: Iterable[float] = map(math.prod, zip(bulk, *others))  # noqa: B905
-        if root != 1:
-            block = map(pow, block, repeat(root))
-        return list(map(mul, map(add, self._state.sums, repeat(count)), block))
+        product = np.multiply.reduce(self.ratios.drift.take(values, 0)).tolist()
+        return _next_sums(self._state.sums, product, len(values), caution)
+
+
+def _next_sums(sums: list[float], product: Iterable[float], size: int, caution: Caution) -> list[float]:
+    if caution.bursts != 1:
+        product = map(pow, product, repeat(1 / caution.bursts))
+    return list(map(mul, map(add, sums, repeat(size * caution.spending)), product))

@@ -75,10 +75,11 @@ class Columns(Struct, omit_defaults=True):
     profile: list[str | None] = []  # its version's own, where that is not the record's
     id: list[MessageKey | None] = []  # only with message.id
 
-    def __post_init__(self) -> None:
+    @property
+    def is_whole(self) -> bool:
+        """Whether the lists have the lengths that they should."""
         lengths, size = list(map(len, astuple(self))), len(self.offset)
-        if lengths[:_REQUIRED] != [size] * _REQUIRED or not {0, size}.issuperset(lengths):
-            raise ValueError("the columns differ in length")
+        return lengths[:_REQUIRED] == [size] * _REQUIRED and {0, size}.issuperset(lengths)
 
     @classmethod
     def of(cls, rows: Sequence[ScoredMessage]) -> Self:

@@ -82,7 +82,8 @@ _MALFORMED = (ValueError, RecursionError)
 def parse_scorer_record(value: bytes) -> ScoresRecord | ProgressRecord | CommandRecord | None:
     """Returns None for a value that is not ours. May raise NewerSchema. Rows become columns."""
     with suppress(*_MALFORMED):
-        return _SCORES.decode(value)
+        scores = _SCORES.decode(value)
+        return scores if scores["columns"].is_whole else None
     with suppress(*_MALFORMED):
         record: dict[str, Any] = dict(_ROWS.decode(value))
         record["schema"], record["columns"] = 2, Columns.of(record.pop("messages"))

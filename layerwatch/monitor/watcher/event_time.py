@@ -1,6 +1,7 @@
 """How far event time has come, over all partitions of the input and all attached scorers."""
 
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import TypeAlias
 
 from layerwatch.monitor.records.columns import Columns
@@ -26,11 +27,13 @@ class SourceTime:
     busy_since: int | None = None  # `elapsed` when it first reported unread messages, if none has come since
 
     def note_messages(self, columns: Columns) -> None:
-        """A few wrong times, ahead or behind, do not move `place`."""
+        """They are in order of time. A few wrong times, ahead or behind, do not move `place`."""
         times, offsets = columns.time, columns.offset
-        self.reached = max(self.reached or 0, max(times))
-        latest = sorted(range(len(offsets)), key=offsets.__getitem__)[-_RECENT:]
-        self.recent = [*self.recent, *[(times[row], offsets[row]) for row in latest]][-_RECENT:]
+        self.reached = max(self.reached or 0, times[-1])
+        latest = list(zip(times[-_RECENT:], offsets[-_RECENT:], strict=True))
+        if offsets != sorted(offsets):
+            latest = sorted(zip(times, offsets, strict=True), key=itemgetter(1))[-_RECENT:]
+        self.recent = (self.recent + latest)[-_RECENT:]
         self.place, *later = sorted(self.recent)[(len(self.recent) - 1) // 2 :]
         for place in later:
             if place[0] - self.place[0] > _LEAP_MS:

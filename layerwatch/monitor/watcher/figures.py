@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
+import numpy as np
+
 from layerwatch.detectors.wilson import wilson_interval
 from layerwatch.monitor.records.columns import Columns
 from layerwatch.monitor.records.window import FlagRate, VersionFigures, WindowRecord
@@ -30,11 +32,11 @@ class AnswerSums:
     disagreed: int = 0
 
     def add(self, columns: Columns) -> None:
-        confidences = [each for each in columns.confidence if each is not None]
+        millionths = np.rint(np.array(columns.confidence, float) * 1e6)  # NaN for none
         values = [max(-_MAX_VALUE, min(each, _MAX_VALUE)) for each in columns.value if each is not None]
         compared = [each for each in columns.disagrees if each is not None]
-        self.confidences += len(confidences)
-        self.confidence += round(sum(confidences) * 1e6)
+        self.confidences += int(np.isfinite(millionths).sum())
+        self.confidence += int(np.nansum(millionths))
         self.values += len(values)
         self.value += sum(values)
         self.compared += len(compared)

@@ -2,8 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 
 from layerwatch.monitor.config.drift import DriftSettings
 from layerwatch.monitor.config.settings import WindowSettings
@@ -29,6 +32,7 @@ log = logging.getLogger(__name__)
 
 _MAX_IDLE_GRACE_MS = 5_000  # a longer window.grace_seconds must not delay alerts
 _MAX_NEW_BASELINES = 2  # they take room in the checkpoint
+_BULK = 50_000  # messages; this bounds the memory of those that are tested together
 _WINDOW_BATCH = 2_000  # messages; windows count many at once far faster than a few at a time
 
 
@@ -45,6 +49,8 @@ class Ledger:
         """Raises ValueError for a checkpoint that is damaged or of another format."""
         self._monitor = monitor
         self._has_warned = False
+        self._untested: list[Run] = []  # in order, and only `in_bulk`
+        self._untested_size = self._bulk = 0
         self._uncounted: dict[tuple[str, bool], list[Columns]] = {}  # tested, but not yet in windows
         self._uncounted_sizes: Counter[tuple[str, bool]] = Counter()
         self._length = settings.seconds * 1000
@@ -65,6 +71,7 @@ class Ledger:
 
         If they fit, a `whole` one holds the waiting messages, which then outlast the scores topic.
         """
+        self._catch_up()
         self._count_in_windows()
         if whole:
             saved = pack(replace(self.state, waiting=self._buffer.saved(whole=True)))
@@ -93,6 +100,16 @@ class Ledger:
         """Where to read the scores topic from. A checkpoint names the waiting messages' records only."""
         return self.state.offset if (batch := self._buffer.next_unread) is None else batch.offset
 
+    @contextmanager
+    def in_bulk(self) -> Iterator[None]:
+        """Within it, the messages of many records are tested together. It changes only the speed."""
+        self._bulk = _BULK
+        try:
+            yield
+        finally:
+            self._bulk = 0
+        self._catch_up()
+
     def observe(
         self, record: ScoresRecord | ProgressRecord | CommandRecord, offset: int | None = None
     ) -> None:
@@ -110,6 +127,8 @@ class Ledger:
             clock.pass_time(record["sent"], self._stall)
         else:
             clock.tick(record["sent"], record["topic"], record["partitions"], self._stall)
+        if "baselines" in record or "baseline" in record:
+            self._catch_up()
         self.drift.note_version_baselines(baselines := record.get("baselines", {}))
         for profile in baselines:
             self.state.missed.found(profile)
@@ -123,6 +142,8 @@ class Ledger:
             if not self.state.missed.profiles:
                 self._test(self._buffer.release(clock.passed(oldest, self._stall)))
             self._test(self._buffer.release_excess())
+        if record.get("leaving") and not clock.producers:
+            self.wind_up()
 
     def reread(
         self,
@@ -173,11 +194,22 @@ class Ledger:
             self._give_up_on_baselines()
             self._test(self._buffer.release(END))
 
+    def wind_up(self) -> None:
+        """For when no attached scorer is left to move time on. A later one revises the last window."""
+        clock = self.state.clock
+        if self.stalled_partitions == len(clock.sources):
+            self.flush()
+            self._close_until(clock.latest + self._length)
+
     def close_windows(self) -> None:
         """Add a notice for each window that event time has passed, or that late data has revised."""
+        self._close_until(self.state.clock.watermark(self._stall) - self._grace)
+
+    def _close_until(self, time: int) -> None:
+        self._catch_up()
         self._count_in_windows()
         state = self.state
-        passed = min(state.clock.watermark(self._stall) - self._grace, self._buffer.earliest[0])
+        passed = min(time, self._buffer.earliest[0])
         for window in state.windows.close(passed):
             record = window.next_record(self._monitor, closed=True)
             state.notices.append(record)
@@ -204,6 +236,7 @@ class Ledger:
 
     def _obey(self, command: CommandRecord) -> None:
         """A command on an incident that is not open does nothing, so a repeated one is harmless."""
+        self._catch_up()
         if command["action"] == "retire":
             self.state.retired, self.state.retirement = True, Retirement(self.state.clock.latest)
             self.announce(self.drift.retire())
@@ -301,8 +334,16 @@ class Ledger:
         waiting[profile] = baseline
 
     def _test(self, runs: Sequence[Run]) -> None:
+        self._untested += runs
+        self._untested_size += sum([len(run.columns) for run in runs])
+        if self._untested_size >= self._bulk or self.state.new_baselines or self.state.retired:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
         """Windows come second, since the tests put the segments past their cap under one name."""
-        for profile, columns, served in runs:
+        runs, self._untested, self._untested_size = self._untested, [], 0
+        for (profile, served), alike in groupby(runs, attrgetter("profile", "served")):
+            columns = Columns.joined([run.columns for run in alike])
             if (baseline := self.state.new_baselines.pop(profile, None)) is not None:
                 self._count_in_windows()
                 self.drift.baseline(profile, baseline)

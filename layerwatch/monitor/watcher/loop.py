@@ -8,7 +8,14 @@ from threading import Event
 
 import orjson
 
-from layerwatch.connectors.kafka.interface import Output, PollLimits, Record, TransactionAborted, Transport
+from layerwatch.connectors.kafka.interface import (
+    ConsumerLag,
+    Output,
+    PollLimits,
+    Record,
+    TransactionAborted,
+    Transport,
+)
 from layerwatch.errors import ServiceError
 from layerwatch.monitor.cluster import cluster_for
 from layerwatch.monitor.config.settings import Settings
@@ -68,6 +75,7 @@ class Watcher:
         self._must_save = False  # an alert has been published or delivered since the checkpoint
         self._unsaved: Record | None = None  # the last record read since the checkpoint
         self._next_checkpoint = 0.0
+        self._silent_since: float | None = None
         self._warned = False
         self.idleness = Idleness()
         self.preview_at_stop = False
@@ -89,7 +97,7 @@ class Watcher:
     def on_revoke(self, partition: int) -> None:
         if partition == 0:  # the next watcher replays whatever came after the checkpoint
             self._set_aside = self._ledger or self._set_aside
-            self._ledger = self._unsaved = self._metrics.window = None
+            self._ledger = self._unsaved = self._silent_since = self._metrics.window = None
             self._labels.stop()
             self._metrics.active.set(0)
             self._metrics.stalled.set(0)
@@ -127,10 +135,13 @@ class Watcher:
                 ledger.note_gap()
                 self._expired = lag.expired
             self._labels.forget_old_windows(ledger)
-            for record in records:
-                if record.partition == 0:
-                    self._observe(ledger, record)
+            with ledger.in_bulk():
+                for record in records:
+                    if record.partition == 0:
+                        self._observe(ledger, record)
             ledger.close_windows()
+            if self._is_silent(bool(records), lag) and ledger.state.clock.producers:
+                ledger.wind_up()  # they were killed, and could not say that they were leaving
             try:
                 self._look_at_accuracy(ledger)
                 self._publish(ledger)
@@ -149,6 +160,12 @@ class Watcher:
             self.idleness.resting(lag)
         self._metrics.show_lag("watcher", lag)
         self._health.beat("watcher")
+
+    def _is_silent(self, has_read: bool, lag: ConsumerLag | None) -> bool:
+        """Whether the scores topic has had nothing to read for `window.stall_seconds`."""
+        if has_read or lag is None or not lag.caught_up or self._silent_since is None:
+            self._silent_since = time.monotonic()
+        return time.monotonic() - self._silent_since > self._settings.window.stall_seconds
 
     def _resume(self) -> Ledger:
         settings, checkpoint = self._settings, self._read_checkpoint()

@@ -178,8 +178,9 @@ def _merged(parts: list[tuple[Batch, Columns]]) -> list[Run]:
         return [Run(batch.profile, columns, batch.served) for batch, columns in parts]
     parts.sort(key=lambda part: part[0].source)
     whole = Columns.joined([columns for _, columns in parts])
-    kinds: list[tuple[str, bool]] = []
-    for batch, columns in parts:
-        kinds += [(batch.profile, batch.served)] * len(columns)
-    runs = groupby(_order(whole), kinds.__getitem__)
+    order, kinds = _order(whole), [(batch.profile, batch.served) for batch, _ in parts]
+    if len(set(kinds)) == 1:
+        return [Run(kinds[0][0], whole.take(order), kinds[0][1])]
+    by_row = [kind for kind, (_, columns) in zip(kinds, parts, strict=True) for _ in columns.offset]
+    runs = groupby(order, by_row.__getitem__)
     return [Run(profile, whole.take(list(rows)), served) for (profile, served), rows in runs]

@@ -1,10 +1,13 @@
 """Counts of verdicts by event-time window."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, compress, takewhile
 from typing import NamedTuple
+
+import numpy as np
 
 from layerwatch.monitor.heads import Headless
 from layerwatch.monitor.records.baseline import Baseline
@@ -67,11 +70,16 @@ class Window:
 
     def add(self, columns: Columns, scoring: Scoring, names: ClassNames | None = None) -> None:
         profile, baseline, served = scoring
-        flags, classes = columns.flagged, scoring.classes(columns, names)
+        flags, classes = columns.flagged, []
         self.scored += len(flags)
         self.flagged += sum(flags)
-        _count(self.by_class, chain.from_iterable(classes), chain(*compress(classes, flags)))
-        _count(self.by_segment, columns.segment, compress(columns.segment, flags))
+        if served or columns.labels or columns.value or columns.version:
+            classes = scoring.classes(columns, names)
+            _count(self.by_class, chain.from_iterable(classes), chain(*compress(classes, flags)))
+        else:
+            _count(self.by_class, columns.prediction, compress(columns.prediction, flags))
+        if columns.segment != [None] * len(flags):
+            _count(self.by_segment, columns.segment, compress(columns.segment, flags))
         self.answers.add(columns)
         self.profiles[profile] = self.profiles.get(profile, 0) + len(columns)
         leads = self.profiles[profile] == max(self.profiles.values())
@@ -86,7 +94,11 @@ class Window:
         self._add_versions(columns, classes, scoring)
 
     def _add_layers(self, columns: Columns, leads: bool) -> None:
-        sums = [round(sum(layer) * 1000) for layer in zip(*columns.layers, strict=False)]
+        rows, depths = columns.layers, set(map(len, columns.layers))
+        if len(depths) > 1:
+            rows = [row[: min(depths)] for row in rows]
+        scores = np.fromiter(chain.from_iterable(rows), float, len(rows) * min(depths))
+        sums = list(map(int, np.rint(scores * 1000).reshape(len(rows), min(depths)).sum(0)))
         if len(sums) != len(self.layer_sums):  # the first messages, or a model of another depth
             if not leads:
                 return
@@ -149,6 +161,19 @@ def _count(
             counts[name] = scored + count, flagged + hits.get(name, 0)
 
 
+def _by_window(columns: Columns, length: int) -> Iterator[tuple[int, Columns]]:
+    """Each window's start and messages. Nearly all come in order of time, and need only be sliced."""
+    times, row = columns.time, 0
+    if times != sorted(times) and min(times) // length != max(times) // length:
+        yield from columns.grouped([time - time % length for time in times]).items()
+        return
+    while row < len(times):
+        start = times[row] - times[row] % length
+        stop = bisect_left(times, start + length, row)
+        yield start, columns if stop - row == len(times) else columns[row:stop]
+        row = stop
+
+
 @dataclass
 class Windows:
     """The windows most recently added to, closed or not, so that late data can revise them."""
@@ -164,13 +189,8 @@ class Windows:
 
     def add(self, columns: Columns, length: int, scoring: Scoring, now: int) -> list[Window]:
         """Count the messages. Returns windows pushed out with counts that were never sent."""
-        first = (earliest := min(columns.time)) - earliest % length
-        if max(columns.time) < first + length:  # as on any busy monitor, and faster
-            groups = {first: columns}
-        else:
-            groups = columns.grouped([time - time % length for time in columns.time])
         unsent = []
-        for start, group in groups.items():
+        for start, group in _by_window(columns, length):
             key = f"{start}+{length}"
             if (window := self.kept.pop(key, None)) is not None:
                 self.cells -= window.cells

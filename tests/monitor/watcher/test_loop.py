@@ -1,7 +1,7 @@
 """The watcher on Apache Kafka, when its topics lose records. The scorer's records are made up."""
 
 import logging
-from threading import Event
+from threading import Event, Thread
 
 import pytest
 
@@ -78,6 +78,29 @@ def test_a_scores_topic_that_is_recreated_under_the_watcher_before_its_next_chec
         assert watcher.metric("losses_total") == 1
         assert watcher.metric("last_loss_timestamp_seconds") > START / 1000
     assert monitor.losses() == [("in.scores", "recreated", None)]
+
+
+def test_what_a_killed_publisher_last_sent_is_tested_and_its_windows_close(topics):
+    monitor = Monitor(topics)
+    records = [Record("serve-1", 0, n, START + n * 1000, b"") for n in range(len(MESSAGES))]
+    texts, segments, verdicts = zip(*MESSAGES, strict=True)
+    messages = list(map(Message, records, [None] * len(records), texts, segments))
+    # The first has yet to send its verdicts, and so holds back the messages of the second.
+    silent, busy = (
+        RecordWriter(monitor.settings, "first", baseline(), name) for name in ("serve-0", "serve-1")
+    )
+    outputs = [silent.progress(ConsumerLag(1, {0: 1}, 0), sent := records[-1].timestamp, False)]
+    outputs += busy.scores(records, messages, verdicts, 1, sent)
+    topics.send([output.value for output in outputs], partition=0, suffix=".scores")
+    window = monitor.settings.window.model_copy(update={"stall_seconds": 0.2})
+    service, stop = Service(monitor.settings.model_copy(update={"window": window}), "watcher"), Event()
+    (thread := Thread(target=service.run, args=[stop])).start()
+    try:
+        eventually(lambda: monitor.total() == len(MESSAGES) and monitor.alerts("incident"))
+    finally:
+        stop.set()
+        thread.join()
+    assert all(window["closed"] for window in topics.windows())
 
 
 def test_a_first_start_is_calm_and_a_lost_checkpoint_and_retention_are_told(topics, caplog):

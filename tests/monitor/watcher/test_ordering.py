@@ -1,6 +1,8 @@
 """The drift tests see messages in order of event time, whatever order scorers deliver them in."""
 
+import json
 import random
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -111,6 +113,49 @@ def deliver(watched, times, chance, messages=None, sizes=(1, 3, 20), restarts=0.
         if chance.random() < restarts:
             watched.restart()
     watched.mark()
+
+
+def test_the_last_window_closes_when_the_only_publisher_leaves_and_the_next_one_revises_it():
+    stream, traffic = Stream(), Traffic()
+    for name, scored in (("first", 10), ("second", 20)):
+        stream.writer = writer = RecordWriter(stream.settings, "first", BASELINE, name)
+        stream.send(traffic(10))
+        assert len(stream.records) == (name == "second")
+        goodbye = writer.progress(ConsumerLag(1, {0: 0}, 0), stream.ledger.state.clock.latest, leaving=True)
+        stream.ledger.observe(parse_scorer_record(goodbye.value))
+        assert [(n["scored"], n["closed"]) for n in stream.ledger.state.notices] == [(scored, True)]
+
+
+def test_a_publisher_that_leaves_closes_no_window_that_a_scorer_is_still_in():
+    stream = Stream()
+    stream.send(Traffic()(10))
+    writer = RecordWriter(stream.settings, "first", BASELINE, "serve")
+    goodbye = writer.progress(ConsumerLag(1, {0: 0}, 0), stream.ledger.state.clock.latest, leaving=True)
+    stream.ledger.observe(parse_scorer_record(goodbye.value))
+    assert stream.ledger.state.notices == []
+
+
+def test_reading_in_bulk_changes_no_alert_and_no_test():
+    traffic, watched = Traffic(), Watched(2, BASELINE)
+    messages = traffic(1500) + traffic(1000, 0.3) + traffic(2500)
+    for first in range(0, len(messages), 50):
+        if first == 2200:
+            command = {"schema": 1, "type": "command", "monitor": "m", "action": "accept"}
+            watched.topic.append(json.dumps(command | {"incident": watched.incidents[0]["id"]}).encode())
+        if first == 3000:
+            watched.writer = RecordWriter(SETTINGS, "second", BASELINE)
+        times = [at / 100 for at in range(first, first + 50)]
+        watched.score(first // 50 % 2, first // 100 * 50, times, messages[first : first + 50])
+    outcomes = []
+    for is_bulk in (False, True):
+        ledger = Ledger("m", SETTINGS.window)
+        with ledger.in_bulk() if is_bulk else nullcontext():
+            for value in watched.topic:
+                ledger.observe(parse_scorer_record(value))
+        outcomes.append((ledger.state.notices, ledger.state.drift))
+    assert outcomes[0] == outcomes[1]
+    assert "accepted" in [notice.get("reason") for notice in ledger.state.notices]
+    assert ledger.state.drift.profile == "second"
 
 
 def partitions_of(times):

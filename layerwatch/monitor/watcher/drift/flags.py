@@ -1,12 +1,6 @@
 """The flagged messages that are kept to explain incidents."""
 
 from dataclasses import dataclass, field
-from typing import Self
-
-from layerwatch.monitor.records.columns import Columns, item_at
-from layerwatch.monitor.watcher.drift.live import LiveMessage
-
-_SNIPPET_BYTES = 200  # bounds the checkpoint in any alphabet
 
 
 @dataclass
@@ -20,14 +14,6 @@ class Flag:
     text: str
     layers: list[float]
     embedding: list[int]
-
-    @classmethod
-    def of(cls, message: LiveMessage, columns: Columns, row: int) -> Self:
-        text = (item_at(columns.snippet, row) or "").encode()[:_SNIPPET_BYTES].decode(errors="ignore")
-        layers, embedding = columns.layers[row], item_at(columns.embedding, row) or []
-        return cls(
-            message.position, message.time, message.segment, message.prediction, text, layers, embedding
-        )
 
 
 @dataclass

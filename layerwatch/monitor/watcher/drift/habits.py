@@ -8,9 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
+from layerwatch.detectors.drift.base import first_true
 from layerwatch.detectors.drift.level import MAX_WANDER, Level, Wander, wander_odds
-from layerwatch.detectors.drift.tail import TailTest
+from layerwatch.detectors.drift.tail import Ratios, TailTest
 from layerwatch.monitor.records.baseline import MIN_SEGMENT_ROWS
 from layerwatch.times import DAY_MS
 
@@ -98,6 +100,46 @@ class Habits:
         days = max(0, time - state.period_start) // DAY_MS
         if self._wander(values, days - state.drifting_days):
             state.drifting_days = days
+
+    def plain_blocks(self, size: int, times: NDArray[np.int64], is_drifting: bool) -> int:
+        """Of blocks that end at those times, how many come before one that starts or ends a period."""
+        state = self._state
+        if state.period_start is None:
+            return 0
+        if is_drifting:
+            return 0 if state.in_period or state.part > 1 else len(times)
+        if state.first is None or state.drifting_days:
+            return 0
+        in_period = state.in_period + size * np.arange(1, len(times) + 1)
+        if self._is_new and state.learned < _LEARNED:
+            ends = in_period >= max(MIN_SEGMENT_ROWS, state.learned)
+        else:
+            ends = (in_period >= _PERIOD) & (times - state.period_start >= _PERIOD_MS)
+        return first_true(ends)
+
+    def add_plain(
+        self, blocks: Mapping[str, NDArray[np.intp]], flags: int, times: list[int], is_drifting: bool
+    ) -> dict[str, list[Ratios]]:
+        """Takes `plain_blocks`, one a row. Returns what each tail test expects at each, and at the next."""
+        state, size, first = self._state, blocks["ood"].shape[1], 0
+        values = {signal: blocks[signal].astype(np.uint8).tobytes() for signal in self._tails}
+        expected = {signal: [test.ratios] for signal, test in self._tails.items()}
+        while first < len(times):
+            stop = min(len(times), first - (state.in_round - ROUND) // size)  # at the round's end
+            some = {signal: own[first * size : stop * size] for signal, own in values.items()}
+            if is_drifting:
+                self.add_drifting(some, times[stop - 1])
+            else:
+                self._wander(some, MAX_WANDER)
+            for signal, own in expected.items():
+                own += [*own[-1:] * (stop - first - 1), self._tails[signal].ratios]
+            first = stop
+        if not is_drifting:
+            for signal, level in state.levels.items():
+                counts = np.bincount(blocks[signal].ravel(), minlength=len(level.counts))
+                level.counts = (counts + level.counts).tolist()
+            state.in_period, state.flags = state.in_period + size * len(times), state.flags + flags
+        return expected
 
     def _wander(self, values: Mapping[str, Sequence[int]], rise: int) -> bool:
         """Returns whether that ended a round, in which the tests may follow traffic by `rise` steps."""

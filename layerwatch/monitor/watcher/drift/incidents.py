@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Literal
 
@@ -44,6 +44,22 @@ class OpenIncidents:
         self.room = 1.0  # the part of the sampled flags that this lane may keep
         self.time = state.latest  # of the message under test
 
+    def follow_block(self, segment: str | None, calm: float) -> None:
+        """After that scope has tested a block, and `count_segment` has had it if it is due."""
+        incident = self._scopes.incident_of.get(segment)
+        if segment is None:
+            for other in [each for each in self._state.incidents if not each.holding]:
+                self.count_all_traffic(other)
+                if other.surges:
+                    other.strange = other.running
+            if incident:
+                self.count_all_traffic(incident)
+        if incident and calm == 0 and (segment is None or self._scopes.is_excluded(segment)):
+            incident.strange = incident.running
+            if incident.update_is_due():
+                self.measure_confidence(incident)
+                self.update(incident)
+
     def count_all_traffic(self, incident: Incident) -> None:
         """Add the messages that have come since its last."""
         start = max(incident.running.position + 1, incident.onset[0])
@@ -53,7 +69,7 @@ class OpenIncidents:
             self._sample(incident, {message.position for message in messages if message.flagged})
 
     def count_segment(
-        self, incident: Incident, scope: Scope, block: list[TestedMessage], flags: list[Flag | None]
+        self, incident: Incident, scope: Scope, block: list[TestedMessage], flags: Sequence[Flag | None]
     ) -> None:
         incident.running += Tally.of(block, scope.excess)
         for flag in filter(None, flags):

@@ -1,15 +1,13 @@
 """Tests the messages of the main profile, or of one version's own, and follows changes of that profile."""
 
 import math
-from collections.abc import Callable
-from itertools import count
+from collections.abc import Callable, Sequence
 
-from layerwatch.detectors.drift.base import BLOCK
 from layerwatch.detectors.drift.dispersion import STRETCH
 from layerwatch.detectors.drift.runs import Runs
 from layerwatch.monitor.config.drift import DriftSettings
 from layerwatch.monitor.records.baseline import Baseline
-from layerwatch.monitor.records.columns import Columns, item_at
+from layerwatch.monitor.records.columns import item_at
 from layerwatch.monitor.records.incident import Reason
 from layerwatch.monitor.watcher.classes import classes_at
 from layerwatch.monitor.watcher.drift.ageing import ageing_record
@@ -19,15 +17,16 @@ from layerwatch.monitor.watcher.drift.flags import Flag
 from layerwatch.monitor.watcher.drift.incident import Incident
 from layerwatch.monitor.watcher.drift.incidents import OpenIncidents
 from layerwatch.monitor.watcher.drift.live import FULL_ROWS, LiveBaseline, LiveMessage
+from layerwatch.monitor.watcher.drift.messages import Messages
+from layerwatch.monitor.watcher.drift.quiet import QuietRun, Table, table_of
 from layerwatch.monitor.watcher.drift.repeats import FewTexts, Repeats
-from layerwatch.monitor.watcher.drift.scope import ANSWER_SIGNALS, PendingMessage, Scope
+from layerwatch.monitor.watcher.drift.scope import ANSWER_SIGNALS, SEGMENT_BLOCKS, PendingMessage, Scope
 from layerwatch.monitor.watcher.drift.scopes import Scopes
 from layerwatch.monitor.watcher.drift.state import LaneState, digest_key
 from layerwatch.monitor.watcher.surges.tracker import Surges
 
-_MAX_BLOCK, _BLOCK_MS = 4 * BLOCK, 50  # a busy monitor saves work by larger blocks, which fill this quickly
-_SEGMENT_BLOCKS = 2  # a segment's block is this many times larger, so that segments add little work
-_PACE_MESSAGES = 5_000  # fewer may be one rush, on a monitor that is seldom busy
+# Messages. A quiet run costs about as much as a few of them do one by one, and more with each scope.
+_LEAST_RUN, _RUN_PER_SCOPE = 4 * STRETCH, STRETCH
 _RECENT_FLAGS = 200
 _FULL_LANES = 2  # more share the room of this many in the checkpoint
 _LEAST_LIVE = 8 * STRETCH  # messages
@@ -47,8 +46,9 @@ class Lane:
         self.incidents = OpenIncidents(monitor, settings, state, self.scopes, surges, version)
         self.faults = FaultIncidents(settings, state, self.scopes, self.incidents)
         # Called before anything that reads the position or the time, which lag within a piece.
-        self.move_to: Callable[[LiveMessage], None] = lambda message: None
+        self.move_to: Callable[[Messages, int], None] = lambda messages, row: None
         self.tested = self.repeated = 0
+        self._reach = 0  # the most messages that the next quiet run is tried on; this changes no result
         self.share_budget(1)
         if state.profile:
             self._switch_to(state.profile)
@@ -82,32 +82,40 @@ class Lane:
             not (state.lead or state.other_kind) and served == state.served and state.few_texts.is_so is False
         )
 
-    def observe(
-        self, profile: str, messages: list[LiveMessage], columns: Columns, first: int, served: bool
-    ) -> None:
-        """The `messages` are the rows of `columns` from `first` on. `state.position` is the first one's."""
-        state, texts = self.state, columns.hash[first : first + len(messages)]
+    @property
+    def is_growing(self) -> bool:
+        """Whether an accepted baseline has yet to get all its rows."""
+        accepted = self.scopes.accepted
+        return accepted is not None and accepted.rows < FULL_ROWS
+
+    def observe(self, profile: str, messages: Messages, rows: range, served: bool) -> None:
+        """Unless it `is_steady`, there is one row, and `state.position` is that row's."""
+        state, columns = self.state, messages.columns
         if not self._is_tested(profile):
             return
-        repeats = state.repeats.among(texts, state.position, self._settings.repeat_horizon)
+        texts = columns.hash[rows.start : rows.stop]
+        indexes = state.repeats.among(texts, messages.first + rows.start, self._settings.repeat_horizon)
+        repeats = {rows[index] for index in indexes}
         if not state.profile:
             return
-        if state.few_texts.is_so is not False:
-            repeats = [self._is_rare_repeat(texts[0], repeats[0])]
+        if state.few_texts.is_so is not False and not self._is_rare_repeat(texts[0], bool(repeats)):
+            repeats.clear()
+        self.tested, self.repeated = self.tested + len(rows) - len(repeats), self.repeated + len(repeats)
         if not (has_answers := self._is_tested_kind(served)):
-            messages[0].doubt = messages[0].prediction = None
+            messages.drop_answer(rows[0])
         elif columns.labels or columns.value:
-            for row, message in enumerate(messages, first):
-                message.prediction = next(iter(classes_at(columns, row, state.baselines[profile].head)), None)
-        repeated, has_faults = sum(repeats), served and has_answers
-        self.tested, self.repeated = self.tested + len(messages) - repeated, self.repeated + repeated
-        for row, message, is_repeat in zip(count(first), messages, repeats):
-            if not is_repeat:
-                self._enqueue(message, self._keep_flag(message, columns, row) if message.flagged else None)
-            if has_faults:
-                self.move_to(message)
-                disagrees = item_at(columns.disagrees, row)
-                self.faults.observe(message, columns.hash[row], disagrees, is_repeat, self._caution)
+            for row in rows:
+                classes = classes_at(columns, row, state.baselines[profile].head)
+                messages.predictions[row] = classes[0] if classes else None
+        if not (served and has_answers):
+            self._take(messages, [row for row in rows if row not in repeats] if repeats else rows)
+            return
+        for row, message in zip(rows, messages.live(rows), strict=True):
+            if row not in repeats:
+                self._enqueue(messages, row, message)
+            self.move_to(messages, row)
+            disagrees = item_at(columns.disagrees, row)
+            self.faults.observe(message, columns.hash[row], disagrees, row in repeats, self._caution)
 
     def accept(self, incident: Incident) -> None:
         """Make the live traffic the baseline, and resolve that incident."""
@@ -161,7 +169,7 @@ class Lane:
     def grow_baseline(self) -> None:
         """Traffic that is accepted early has few messages to its name, and tests on those would be slow."""
         accepted = self.scopes.accepted
-        if accepted is None or accepted.rows >= FULL_ROWS or (accepted.rows and self.scopes.incident_of):
+        if accepted is None or not self.is_growing or (accepted.rows and self.scopes.incident_of):
             return
         if accepted.grow(self.scopes.usual, self.scopes.live_since(accepted.start, None)):
             self.scopes.restart_all()
@@ -202,19 +210,69 @@ class Lane:
     def _relearn_answers(self, start: int) -> None:
         self.state.learned, self.state.faults.runs = LearnedAnswers(start), Runs()
 
-    def _keep_flag(self, message: LiveMessage, columns: Columns, row: int) -> Flag:
-        self.state.recent.append(flag := Flag.of(message, columns, row))
-        del self.state.recent[: -round(_RECENT_FLAGS * self._room)]
-        return flag
+    def _take(self, messages: Messages, rows: Sequence[int]) -> None:
+        """In quiet runs where there are many, and one by one wherever something happens."""
+        done, table = 0, None
+        while done < len(rows):
+            least = _LEAST_RUN + _RUN_PER_SCOPE * (len(self.scopes.by_segment) - 1)
+            stop = done + -self.state.rhythm.waiting % STRETCH  # a run starts with a stretch
+            if len(rows) - stop < least or self.scopes.learns or self.is_growing:
+                stop = len(rows)
+            elif stop == done:
+                table = table or table_of(messages, rows)
+                stop = min(len(rows), done + max(self._reach, 2 * least))
+                if (reached := self._run_quietly(table, done, stop, least)) == stop:
+                    self._reach, done = max(self._reach, 2 * (stop - done)), stop
+                    continue
+                self._reach, done, stop = reached - done, reached, min(reached + least // 2, len(rows))
+            for row, message in zip(rows[done:stop], messages.live(rows[done:stop]), strict=True):
+                self._enqueue(messages, row, message)
+            done = stop
 
-    def _enqueue(self, latest: LiveMessage, flag: Flag | None) -> None:
+    def _run_quietly(self, table: Table, start: int, stop: int, least: int) -> int:
+        """Takes the table's messages from `start` up to one at which something happens. Returns how far."""
+        state, messages = self.state, table.messages
+        if not STRETCH <= len(state.live) <= self._most_live:
+            return start
+        run = QuietRun(table, start, self.scopes, state.rhythm, self._caution)
+        if (stop := run.test(stop, least // 2, self._settings, self._lanes)) == start:
+            return start
+        for index, own, block in run.blocks_of_incidents(any(not each.holding for each in state.incidents)):
+            self._keep(table, start, start := index + 1)
+            self.move_to(messages, table.rows[index])
+            scope, incident = own.scope, self.scopes.incident_of.get(own.scope.segment)
+            if scope.segment is not None and incident and not incident.counts_all_traffic:
+                self.incidents.count_segment(incident, scope, *own.block(block))
+            self.incidents.follow_block(scope.segment, own.calms[block])
+        self._keep(table, start, stop)
+        run.finish(self._room)
+        self._follow_rhythm()
+        return stop
+
+    def _keep(self, table: Table, start: int, stop: int) -> None:
+        """Leaves the live messages and the recent flags as `_enqueue` would, and makes only those."""
+        live, most, rows = self.state.live, self._most_live, self._live_rows
+        kept = len(live) + stop - start
+        if kept > most:
+            kept = rows + 1 + (kept - most - 1) % (most - rows)
+        live += table.messages.live(table.rows[max(start, stop - kept) : stop])
+        del live[:-kept]
+        self._keep_flags([table.messages.flag(row) for row in table.flag_rows(start, stop)[-_RECENT_FLAGS:]])
+
+    def _keep_flags(self, flags: list[Flag]) -> None:
+        self.state.recent += flags
+        del self.state.recent[: -round(_RECENT_FLAGS * self._room)]
+
+    def _enqueue(self, messages: Messages, row: int, latest: LiveMessage) -> None:
         state, scopes, segment = self.state, self.scopes, latest.segment
+        if flag := messages.flag(row) if latest.flagged else None:
+            self._keep_flags([flag])
         if len(state.live) >= self._most_live:
             self._forget_old_messages()
         state.live.append(latest)
         state.rhythm.waiting += 1
         if state.rhythm.waiting >= STRETCH:
-            self.move_to(latest)
+            self.move_to(messages, row)
             self._end_stretch()
         if state.accepted and (accepted := scopes.accepted) and accepted.baseline is None:
             return
@@ -224,19 +282,21 @@ class Lane:
         if segment not in scopes.incident_of or not scopes.is_excluded(segment):
             (scope := scopes.by_segment[None]).pending.append(message)
             if len(scope.pending) >= self._block or (flag and scope.would_alarm(self._caution)):
-                self._leave_out_drifting_segments(scope)
-                self._test_block(scope, latest)
+                if scope.needs_classes(left_out := scopes.excluded):
+                    scope.leave_out(left_out, [m.prediction for m in state.live if m.segment not in left_out])
+                self.move_to(messages, row)
+                self._test_block(scope)
         if segment is not None:
             (scope := scopes.by_segment.get(segment) or scopes.restart(segment)).pending.append(message)
-            if len(scope.pending) >= _SEGMENT_BLOCKS * self._block or (
+            if len(scope.pending) >= SEGMENT_BLOCKS * self._block or (
                 flag and scope.would_alarm(self._caution)
             ):
-                self._test_block(scope, latest)
+                self.move_to(messages, row)
+                self._test_block(scope)
 
     def _forget_old_messages(self) -> None:
         """A baseline that is still growing needs them all."""
-        accepted, live = self.scopes.accepted, self.state.live
-        rows = FULL_ROWS if accepted and accepted.rows < FULL_ROWS else self._live_rows
+        live, rows = self.state.live, FULL_ROWS if self.is_growing else self._live_rows
         if len(live) >= rows * _SLACK:
             del live[:-rows]
 
@@ -257,16 +317,7 @@ class Lane:
 
     def _follow_rhythm(self) -> None:
         rhythm = self.state.rhythm
-        self._caution = rhythm.caution(self._settings, self._lanes)
-        pace = rhythm.messages / max(1, rhythm.millis) if rhythm.messages >= _PACE_MESSAGES else 0
-        self._block = min(BLOCK * max(1, int(pace * _BLOCK_MS / BLOCK)), _MAX_BLOCK)
-
-    def _leave_out_drifting_segments(self, scope: Scope) -> None:
-        left_out = sorted(
-            [s for s in self.scopes.incident_of if s is not None and self.scopes.is_excluded(s)]
-        )
-        if scope.needs_classes(left_out):
-            scope.leave_out(left_out, [m.prediction for m in self.state.live if m.segment not in left_out])
+        self._caution, self._block = rhythm.caution(self._settings, self._lanes), rhythm.block
 
     def _tell_of_ageing(self) -> None:
         state, usual, time = self.state, self.scopes.usual, self.incidents.time
@@ -276,32 +327,18 @@ class Lane:
             notice = ageing_record(id, self._monitor, state.profile, state.position, time, usual, rate)
             self.incidents.records.append(notice)
 
-    def _test_block(self, scope: Scope, latest: LiveMessage) -> None:
-        self.move_to(latest)
+    def _test_block(self, scope: Scope) -> None:
         incident = self.scopes.incident_of.get(scope.segment)
         block = scope.pending.copy()
         alarms = scope.test_pending(self._caution, self._room)
-        if scope.segment is None:
-            if scope.has_ended_period:
-                self._tell_of_ageing()
-            for other in [each for each in self.state.incidents if not each.holding]:
-                self.incidents.count_all_traffic(other)
-                if other.surges:
-                    other.strange = other.running
-        if incident is not None:
-            calm = scope.calm
-            if scope.segment is None:
-                self.incidents.count_all_traffic(incident)
-            elif not incident.counts_all_traffic:
-                self.incidents.count_segment(
-                    incident, scope, scope.history[-len(block) :], [m.flag for m in block]
-                )
-            if calm == 0 and (scope.segment is None or self.scopes.is_excluded(scope.segment)):
-                incident.strange = incident.running
-                if incident.update_is_due():
-                    self.incidents.measure_confidence(incident)
-                    self.incidents.update(incident)
-            if scope.is_normal(calm):
+        if scope.segment is None and scope.has_ended_period:
+            self._tell_of_ageing()
+        if self.state.incidents:
+            if scope.segment is not None and incident and not incident.counts_all_traffic:
+                tested = scope.history[-len(block) :]
+                self.incidents.count_segment(incident, scope, tested, [m.flag for m in block])
+            self.incidents.follow_block(scope.segment, calm := scope.calm)
+            if incident and scope.is_normal(calm):
                 self.incidents.release(scope.segment)
         if alarms:
             self.incidents.alarm(scope, alarms)

@@ -3,9 +3,7 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from itertools import count, repeat
 from operator import attrgetter
-from typing import Self
 
 import numpy as np
 from msgspec import Struct
@@ -13,7 +11,6 @@ from msgspec import Struct
 from layerwatch.detectors.drift.adwin import Scale
 from layerwatch.detectors.drift.tail import Tail
 from layerwatch.monitor.records.baseline import MIN_SEGMENT_ROWS, Baseline, Norm
-from layerwatch.monitor.records.columns import Columns
 
 FULL_ROWS = 2_000  # a baseline of live traffic grows until it has this many
 _MIN_ROWS = 50
@@ -32,13 +29,6 @@ class LiveMessage(Struct, array_like=True, gc=False):
     flagged: bool
     segment: str | None
     version: str | None = None
-
-    @classmethod
-    def of_each(cls, columns: Columns, position: int) -> list[Self]:
-        """From that position on. A lane may yet change the answer."""
-        doubts = [None if confidence is None else -confidence for confidence in columns.confidence]
-        fields = columns.time, columns.score, doubts, columns.prediction, columns.flagged, columns.segment
-        return list(map(cls, count(position), *fields, columns.version or repeat(None)))
 
 
 def since(messages: list[LiveMessage], position: int) -> list[LiveMessage]:

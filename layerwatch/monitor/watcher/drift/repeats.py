@@ -1,7 +1,10 @@
 """Keeps a retry storm from counting as drift."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 from operator import itemgetter
+
+import numpy as np
 
 _STORM_GAP = 20  # a text that recurs within 1 / this of the horizon is still in its storm
 _ROUND = 1_000  # messages
@@ -19,35 +22,46 @@ class Repeats:
     def __post_init__(self) -> None:
         self.texts = dict(sorted(self.texts.items(), key=itemgetter(1)))  # a checkpoint may have any order
 
-    def among(self, texts: list[str], first: int, horizon: int) -> list[bool]:
-        """Which are repeats, of the texts at the positions from `first` on.
+    def among(self, texts: list[str], first: int, horizon: int) -> list[int]:
+        """The indexes of the repeats, among the texts at the positions from `first` on.
 
         A text counts once in `horizon` messages, and not again while its storm lasts. Without the second
         rule, a long storm would leave the tests little else to see.
         """
-        known, repeats, step = self.texts, [False] * len(texts), horizon // 4
-        for position, text in enumerate(texts if horizon else (), first):
-            if position - self.swept > step:
-                self._sweep(position, horizon)
+        if not horizon:
+            return []
+        step = horizon // 4 + 1
+        sweeps = range(max(first, self.swept + step), first + len(texts), step)  # the last does it all
+        forgotten = max(0, sweeps[-1] - horizon - first) if sweeps else 0
+        known, repeats = self.texts, []
+        for index in chain(self._recurring(texts, forgotten), range(forgotten, len(texts))):
+            text, position = texts[index], first + index
             if text in known:
                 counted, seen = known[text]
                 if position - counted < horizon or (position - seen) * _STORM_GAP < horizon:
-                    known[text], repeats[position - first] = (counted, position), True
+                    known[text] = counted, position
+                    repeats.append(index)
                     continue
                 del known[text]
             known[text] = position, position
+        if sweeps:
+            self._sweep(sweeps[-1], horizon)
         return repeats
+
+    def _recurring(self, texts: list[str], count: int) -> list[int]:
+        """The indexes under `count` of all texts that are known or come twice, and by chance of others."""
+        if not count:
+            return []
+        hashes = np.fromiter(map(hash, chain(texts, self.texts)), np.int64)
+        order = hashes.argsort()
+        (same,) = (np.diff(hashes[order]) == 0).nonzero()
+        indexes = np.union1d(order[same], order[same + 1])
+        return [*indexes[indexes < count].tolist()]
 
     def _sweep(self, position: int, horizon: int) -> None:
         """Whatever is dropped here would count again anyway."""
-        self.swept, limit, old = position, position - horizon, []
-        for text, (counted, seen) in self.texts.items():
-            if seen <= limit:
-                old.append(text)
-            elif counted > limit:
-                break
-        for text in old:
-            del self.texts[text]
+        self.swept, limit = position, position - horizon
+        self.texts = {text: places for text, places in self.texts.items() if places[1] > limit}
 
 
 @dataclass

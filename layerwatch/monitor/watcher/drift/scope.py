@@ -25,6 +25,7 @@ from layerwatch.monitor.watcher.drift.habits import Habits, HabitsState
 # one segment, so the segments' part does not depend on their number.
 BUDGET: dict[Signal, float] = {"ood": 0.7, "confidence": 0.1, "class_mix": 0.1, "adwin": 0.1}
 ANSWER_SIGNALS: tuple[Signal, ...] = ("class_mix", "confidence")
+SEGMENT_BLOCKS = 2  # a segment's block is this many times larger, so that segments add little work
 _SEGMENTS_BUDGET = 0.2
 _MEMORY = 5_000  # messages; half are forgotten each time that it is full
 _SEGMENTS_MEMORY = 20_000  # for all of them together
@@ -32,7 +33,7 @@ _LEAST_MEMORY = 200
 _REST_ROWS = 500
 # Messages. Values that move into a narrow band look like one burst, however long that lasts.
 _LONGEST_BURST = 300
-_MISSING = -1  # a signal's value for a message that lacks an answer or a confidence
+MISSING = -1  # a signal's value for a message that lacks an answer or a confidence
 _IS_DRIFTING = attrgetter("drifting")
 _WIDELY_FLAGGED = 1.25  # times the widest tail; a baseline with more flags gets a bin for them
 
@@ -85,7 +86,7 @@ class ScopeState:
         self.habits.levels.pop(signal, None)
         self.habits.wanders.pop(signal, None)
         for message in self.history:
-            setattr(message, signal, _MISSING)
+            setattr(message, signal, MISSING)
 
 
 class Scope:
@@ -103,14 +104,14 @@ class Scope:
         """`answers` are by default the baseline's. `part` of the budget is for the tests of all scopes."""
         self.answers = answers = answers or UsualAnswers.of(baseline)
         self.doubts = answers.doubts if segment is None else answers.segment_doubts.get(segment)
-        self.segment, self._state = segment, state
+        self.segment, self.state = segment, state
         self.pending, self.history = state.pending, state.history
         own = baseline.everything if segment is None else baseline.segments.get(segment)
         self.norm = norm = own or baseline.everything
         self.excess = norm.scores.excess()
         self._memory = _MEMORY if segment is None else min(_MEMORY, _SEGMENTS_MEMORY // settings.max_segments)
         self._classes: dict[str | None, int] = {label: i for i, label in enumerate(answers.classes)}
-        self._classes[None] = _MISSING
+        self._classes[None] = MISSING
         self._counts = [*answers.classes.values(), answers.rare]
         part *= 1 - _SEGMENTS_BUDGET if segment is None else _SEGMENTS_BUDGET
         budgets = {
@@ -120,13 +121,11 @@ class Scope:
             for signal, share in BUDGET.items()
         }
         flag_rate, widest = baseline.usual_flag_rate, norm.scores.ranks[0] / (norm.scores.rows + 1)
-        self._has_flag_bin = bool(
+        self.has_flag_bin = bool(
             baseline.flag_rate and norm is baseline.everything and _WIDELY_FLAGGED * widest < flag_rate < 1
         )
-        self._ood = TailTest(
-            norm.scores, budgets["ood"], state.ood, flag_rate if self._has_flag_bin else None
-        )
-        tests: dict[Signal, DriftTest] = {"ood": self._ood}
+        self.ood = TailTest(norm.scores, budgets["ood"], state.ood, flag_rate if self.has_flag_bin else None)
+        tests: dict[Signal, DriftTest] = {"ood": self.ood}
         # A segment's confidence and classes differ from the whole's by nature.
         if "confidence" in settings.extra_signals and self.doubts:
             tests["confidence"] = TailTest(self.doubts, budgets["confidence"], state.confidence)
@@ -137,73 +136,72 @@ class Scope:
             tests["adwin"] = AdwinTest(norm.scale, budgets["adwin"], self._memory, state.adwin)
         self.tests = tests
         tails: dict[str, TailTest] = {s: test for s, test in tests.items() if isinstance(test, TailTest)}
-        self._habits = Habits(tails, self._counts if self._mix else None, flag_rate, not own, state.habits)
+        self.habits = Habits(tails, self._counts if self._mix else None, flag_rate, not own, state.habits)
         self._expect_classes()
         self._bins: list[int] = []  # of the first pending messages' scores
         self.has_ended_period = False  # with the last block
 
     def would_alarm(self, caution: Caution) -> bool:
         """Whether the pending messages would raise the main alarm, which need not wait for a full block."""
-        if self._ood.drifting or not (self.history or self._habits.is_settled):
+        if self.ood.drifting or not (self.history or self.habits.is_settled):
             return False
         values = self._pending_bins()
-        if self._has_flag_bin:
+        if self.has_flag_bin:
             values = _with_flag_bin(values, [message.flag is not None for message in self.pending])
-        return self._ood.would_alarm(values, caution)
+        return self.ood.would_alarm(values, caution)
 
     def _pending_bins(self) -> list[int]:
         self._bins += self.norm.scores.bins([message.score for message in self.pending[len(self._bins) :]])
         return self._bins
 
-    def needs_classes(self, left_out: list[str]) -> bool:
+    def needs_classes(self, left_out: list[str], at_any_block: bool = False) -> bool:
         """Whether the class mix needs to be told what it is without those segments."""
-        state = self._state
+        state = self.state
         if self._mix is None or self._mix.drifting:
             return False
-        is_rough = bool(left_out) and sum(state.rest_classes) < _REST_ROWS and not state.habits.in_round
-        return left_out != state.left_out or is_rough
+        is_rough = bool(left_out) and sum(state.rest_classes) < _REST_ROWS
+        return left_out != state.left_out or (is_rough and (at_any_block or not state.habits.in_round))
 
     def leave_out(self, segments: list[str], rest: list[str | None]) -> None:
         """Segments differ in their classes, so the mix of the `rest` is compared with its own past."""
-        counts = Counter(self._class_numbers(rest))
-        self._state.left_out = segments
-        self._state.rest_classes = [counts[i] for i in range(len(self._counts))] if segments else []
+        counts = Counter(self.class_numbers(rest))
+        self.state.left_out = segments
+        self.state.rest_classes = [counts[i] for i in range(len(self._counts))] if segments else []
         self._expect_classes()
 
     def _expect_classes(self) -> None:
-        if self._mix and (rest := self._state.rest_classes):
+        if self._mix and (rest := self.state.rest_classes):
             self._mix.expect(rest, max(1, sum(rest)), self.answers.tolerated_odds)
         elif self._mix:
-            rows, lately = self.answers.rows, np.array(self._state.habits.levels["class_mix"].shares)
+            rows, lately = self.answers.rows, np.array(self.state.habits.levels["class_mix"].shares)
             self._mix.expect(np.maximum(self._counts, lately * rows), rows, self.answers.tolerated_odds)
 
     def test_pending(self, caution: Caution, room: float = 1.0) -> list[Signal]:
         """Returns the signals that alarm. `room` is the part of its history that it may keep."""
-        state, block, size = self._state, self.pending, len(self.pending)
+        state, block, size = self.state, self.pending, len(self.pending)
         flagged, unused = [message.flag is not None for message in block], [0] * size
         values: dict[str, list[int]] = {  # in the order of TestedMessage
             "ood": self._pending_bins(),
             "confidence": self._doubt_bins([m.doubt for m in block])
             if "confidence" in self.tests
             else unused,
-            "class_mix": self._class_numbers([m.prediction for m in block]) if self._mix else unused,
+            "class_mix": self.class_numbers([m.prediction for m in block]) if self._mix else unused,
             "adwin": self.norm.scale.steps([message.score for message in block]),
         }
         positions, times = [message.position for message in block], [message.time for message in block]
-        self.pending.clear()
-        self._bins = []
+        self.replace_pending([])
         state.probation, state.undecided = max(0, state.probation - size), max(0, state.undecided - size)
-        memory = max(round(self._memory * room), min(self._memory, _LEAST_MEMORY))
+        memory = self.memory(room)
         while len(self.history) >= memory:
             del self.history[: memory // 2]
         self.history += map(TestedMessage, *values.values(), flagged, positions, times)
         for name in ANSWER_SIGNALS:
-            if name in self.tests and _MISSING in values[name]:
-                values[name] = [value for value in values[name] if value != _MISSING]
-        if self._has_flag_bin:
+            if name in self.tests and MISSING in values[name]:
+                values[name] = [value for value in values[name] if value != MISSING]
+        if self.has_flag_bin:
             values["ood"] = _with_flag_bin(values["ood"], flagged)
-        if not self._habits.is_settled and not self._ood.drifting:
-            self._habits.meet(size, positions[-1])
+        if not self.habits.is_settled and not self.ood.drifting:
+            self.habits.meet(size, positions[-1])
         alarms = []
         for signal, test in self.tests.items():
             if not test.update(values[signal], caution):
@@ -217,20 +215,26 @@ class Scope:
                 alarms.append(signal)
         self.has_ended_period = False
         if state.probation or any(map(_IS_DRIFTING, self.tests.values())):
-            self._habits.add_drifting(values, times[-1])
+            self.habits.add_drifting(values, times[-1])
         elif not state.undecided:
-            self.has_ended_period = self._habits.add(values, sum(flagged), positions[-1], times[-1])
+            self.has_ended_period = self.habits.add(values, sum(flagged), positions[-1], times[-1])
         if self.has_ended_period:
             self._expect_classes()
         return alarms
+
+    def memory(self, room: float) -> int:
+        return max(round(self._memory * room), min(self._memory, _LEAST_MEMORY))
+
+    def replace_pending(self, messages: list[PendingMessage]) -> None:
+        self.pending[:], self._bins = messages, []
 
     def _doubt_bins(self, doubts: Sequence[Any]) -> list[int]:
         assert self.doubts
         if None not in doubts:
             return self.doubts.bins(doubts)
-        return [_MISSING if doubt is None else self.doubts.bins([doubt])[0] for doubt in doubts]
+        return [MISSING if doubt is None else self.doubts.bins([doubt])[0] for doubt in doubts]
 
-    def _class_numbers(self, predictions: Sequence[str | None]) -> list[int]:
+    def class_numbers(self, predictions: Sequence[str | None]) -> list[int]:
         return list(map(self._classes.get, predictions, repeat(len(self._counts) - 1)))
 
     def _withdraw(self, signal: Signal, memory: int) -> bool:
@@ -241,8 +245,8 @@ class Scope:
 
     def _values(self, signal: Signal) -> list[int]:
         """Those that its test got for the remembered messages."""
-        values = [value for message in self.history if (value := getattr(message, signal)) != _MISSING]
-        if signal == "ood" and self._has_flag_bin:
+        values = [value for message in self.history if (value := getattr(message, signal)) != MISSING]
+        if signal == "ood" and self.has_flag_bin:
             return _with_flag_bin(values, [message.flagged for message in self.history])
         return values
 
@@ -253,22 +257,22 @@ class Scope:
 
     def is_normal(self, calm: float) -> bool:
         """OOD messages set off the weaker tests too, so less evidence will do once `ood` has recovered."""
-        return not self._state.probation and calm >= (RECOVERY / 3 if self._state.ood_is_over else RECOVERY)
+        return not self.state.probation and calm >= (RECOVERY / 3 if self.state.ood_is_over else RECOVERY)
 
     def split(self, signal: Signal) -> tuple[list[TestedMessage], list[TestedMessage]]:
         """The remembered messages before and since the change that `signal` has just found."""
         age = self.tests[signal].age(self._values(signal))
         latest = (
-            i for i in reversed(range(len(self.history))) if getattr(self.history[i], signal) != _MISSING
+            i for i in reversed(range(len(self.history))) if getattr(self.history[i], signal) != MISSING
         )
         first = next(islice(latest, age - 1, None))
         return self.history[:first], self.history[first:]
 
     def risen_classes(self, since: list[TestedMessage]) -> list[RisenClass]:
         """Just after a class-mix alarm. A null class stands for those past the baseline's limit."""
-        labels, rest = [*self.answers.classes, None], self._state.rest_classes
+        labels, rest = [*self.answers.classes, None], self.state.rest_classes
         counts, rows = (rest, sum(rest)) if rest else (self._counts, self.answers.rows)
-        since = [message for message in since if message.class_mix != _MISSING]
+        since = [message for message in since if message.class_mix != MISSING]
         return [
             {
                 "class": labels[i],

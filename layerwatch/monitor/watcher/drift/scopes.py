@@ -109,6 +109,10 @@ class Scopes:
         incident = self.incident_of[segment]
         return segment is not None and not (None in incident.holding and len(incident.segments) > 1)
 
+    @property
+    def excluded(self) -> list[str]:
+        return sorted([each for each in self.incident_of if each is not None and self.is_excluded(each)])
+
     def forget(self, segment: str) -> None:
         self._state.segments.pop(segment, None)
         self.by_segment.pop(segment, None)

@@ -1,6 +1,5 @@
 """Passes each message to the surge test, and to the drift tests of the profile that scored it."""
 
-from bisect import bisect_right
 from collections.abc import Mapping
 from functools import partial
 
@@ -12,17 +11,17 @@ from layerwatch.monitor.records.incident import IncidentRecord
 from layerwatch.monitor.watcher.classes import OTHER
 from layerwatch.monitor.watcher.drift.incident import Incident
 from layerwatch.monitor.watcher.drift.lane import Lane
-from layerwatch.monitor.watcher.drift.live import LiveMessage
+from layerwatch.monitor.watcher.drift.messages import BEHIND_MS, MAX_PAUSE_MS, Messages
 from layerwatch.monitor.watcher.drift.shifts import cover, uncover
 from layerwatch.monitor.watcher.drift.state import DriftState, LaneState
 from layerwatch.monitor.watcher.drift.surge_incidents import alarm_on_surge, follow_surge
-from layerwatch.monitor.watcher.drift.versions import MAX_LANES, MAX_VERSIONS
+from layerwatch.monitor.watcher.drift.versions import MAX_KNOWN, MAX_LANES, MAX_VERSIONS
 from layerwatch.monitor.watcher.surges.tracker import SurgeEvent, Surges
 from layerwatch.times import DAY_MS
 
-_SWEEP_MESSAGES = 100  # messages
-_MAX_PAUSE_MS = 3_600_000  # the most that a pause in all traffic adds to a segment's silence
-_BEHIND_MS, _BEHIND_MESSAGES = 60_000, 2_500  # more in a row than one late batch holds
+_SWEEP_MESSAGES = 100
+_BEHIND_MESSAGES = 2_500  # more in a row than one late batch holds
+_SKIPPED = 128  # messages that the surge test is offered at a time
 
 
 class Drift:
@@ -66,31 +65,21 @@ class Drift:
         self, profile: str, columns: Columns, served: bool = False, is_tested: bool = True
     ) -> list[Alert]:
         """Returns the records to publish. A segment or version past its cap is replaced in `columns`."""
-        messages, start = LiveMessage.of_each(columns, self.state.position + 1), 0
-        while start < len(messages):
+        messages, start = Messages(columns, self.state.position + 1, self.state.latest), 0
+        while start < len(columns):
             # Whatever concerns all lanes happens at the first message of a piece.
-            first, alone = messages[start], range(start, start + 1)
-            self._note_time(first.time)
-            self._move_to(self._main, first)
-            lane, own = self._route(profile, first, columns, start)
-            if first.position % _SWEEP_MESSAGES == 0:
+            self._note_time(messages, start)
+            self._move_to(self._main, messages, start)
+            lane, own = self._route(profile, messages, start)
+            if self.state.position % _SWEEP_MESSAGES == 0:
                 self._sweep()
-            self._hear_segments(messages, columns, alone)
-            for event in self.surges.observe(columns, start, first.position) if is_tested else ():
-                self._follow_surge(event)
-            rest = self._plain_rows(columns, start) if lane.is_steady(own, served) else range(0)
-            if rest and is_tested:
-                rest = rest[: self.surges.skip(columns, rest)]
-            if rest:
-                self.state.behind = 0
-                self._hear_segments(messages, columns, rest)
-                for row in rest if columns.version or self._has_versions else ():
-                    self._hear_version(messages[row], columns, row)
-            stop = start + 1 + len(rest)
+            is_steady = lane.is_steady(own, served)
+            rows = range(start, self._end_of_piece(messages, start) if is_steady else start + 1)
+            self._hear(messages, rows)
             if is_tested:
-                lane.observe(own, messages[start:stop], columns, start, served)
-            self._move_to(lane, messages[stop - 1])
-            start = stop
+                self._test(lane, own, messages, rows, served)
+            self._move_to(lane, messages, rows[-1])
+            start = rows.stop
         return self._take_records()
 
     def updates(self) -> list[IncidentRecord]:
@@ -166,22 +155,40 @@ class Drift:
         for lane in self._lanes.values():
             lane.share_budget(len(self._lanes))
 
-    def _plain_rows(self, columns: Columns, first: int) -> range:
-        """Those after the `first` that go to its lane, and come before any sweep or odd time."""
-        state, times, start = self.state, columns.time, first + 1
-        stop = min(len(times), first + _SWEEP_MESSAGES - state.position % _SWEEP_MESSAGES)
-        if start == stop or times[start] < state.latest - _BEHIND_MS:
-            return range(0)
-        rows = range(start, bisect_right(times, state.latest + _MAX_PAUSE_MS, start, stop))
-        for column in (columns.profile, columns.version if item_at(columns.profile, first) else []):
-            if column:
-                rows = range(start, next((row for row in rows if column[row] != column[first]), rows.stop))
-        return rows
+    def _end_of_piece(self, messages: Messages, start: int) -> int:
+        """The next row that has an odd time or another lane, or at which a sweep may have work."""
+        state, quiet_until = self.state, 0
+        if not (state.lane_versions.heard or self._main.is_growing):
+            quiet_until = min([state.latest, *state.heard.values()]) + DAY_MS
+            quiet_until = min(quiet_until, state.versions.quiet_until(state.latest))
+        due = start + max(1, int(messages.latest[start:].searchsorted(quiet_until)))
+        return min(due + -(messages.first + due) % _SWEEP_MESSAGES, messages.next_break(start))
 
-    def _route(self, profile: str, message: LiveMessage, columns: Columns, row: int) -> tuple[Lane, str]:
+    def _test(self, lane: Lane, profile: str, messages: Messages, rows: range, served: bool) -> None:
+        """The surge test goes ahead of the lane, except while an incident's records quote a surge."""
+        row = done = rows.start
+
+        def catch_up() -> None:
+            nonlocal done
+            if row > done:
+                lane.observe(profile, messages, range(done, row), served)
+                done = row
+
+        while row < rows.stop:
+            if any(incident.surges for each in self._lanes.values() for incident in each.state.incidents):
+                catch_up()
+            for event in self.surges.observe(messages.columns, row, messages.first + row):
+                catch_up()
+                self._move_to(lane, messages, row)
+                self._follow_surge(event)
+            if (row := row + 1) < rows.stop:
+                row += self.surges.skip(messages.columns, range(row, min(row + _SKIPPED, rows.stop)))
+        catch_up()
+
+    def _route(self, profile: str, messages: Messages, row: int) -> tuple[Lane, str]:
         """The lane that tests it, and the profile that scored it."""
-        state, own = self.state, item_at(columns.profile, row)
-        if (version := self._hear_version(message, columns, row)) is None or not own:
+        state, own = self.state, item_at(messages.columns.profile, row)
+        if (version := self._hear_version(messages, row)) is None or not own:
             return self._main, profile
         if version == OTHER:
             return self._main, own
@@ -196,33 +203,42 @@ class Drift:
     def _has_versions(self) -> bool:
         return bool(self.state.versions.heard or self.state.lane_versions.heard)
 
-    def _hear_version(self, message: LiveMessage, columns: Columns, row: int) -> str | None:
+    def _hear_version(self, messages: Messages, row: int) -> str | None:
         """Returns the name that it counts under, or None while no message has had a version."""
-        state = self.state
-        now = message.position, max(state.latest, message.time)
+        state, columns = self.state, messages.columns
+        now, given = (messages.first + row, messages.latest.item(row)), item_at(columns.version, row)
         if not self._has_versions:
-            if message.version is None:
+            if given is None:
                 return None
             state.versions.hear("", MAX_VERSIONS, *now)  # for the messages before this one
         has_own = item_at(columns.profile, row)
         versions, limit = (state.lane_versions, MAX_LANES) if has_own else (state.versions, MAX_VERSIONS)
-        if version := versions.hear(message.version or "", limit, *now):
-            message.version = columns.version[row] = version
+        if version := versions.hear(given or "", limit, *now):
+            columns.version[row] = version
         return version
 
-    def _hear_segments(self, messages: list[LiveMessage], columns: Columns, rows: range) -> None:
-        heard, latest = self.state.heard, self.state.latest
-        for row in rows:
-            if (segment := columns.segment[row]) is not None:
-                if segment not in heard:
-                    segment = messages[row].segment = columns.segment[row] = self._admit(segment)
-                heard[segment] = time if (time := columns.time[row]) > latest else latest
+    def _hear(self, messages: Messages, rows: range) -> None:
+        """Notes a piece's segments, and the rest of what its first message has had noted."""
+        state, columns, part = self.state, messages.columns, slice(rows.start, rows.stop)
+        segments, pooled = columns.segment[part], set()
+        for segment, last in dict(zip(segments, rows, strict=True)).items():
+            if segment is not None:
+                has_room = len(state.heard) - (OTHER in state.heard) < self._settings.max_segments
+                if not (has_room or segment in state.heard):
+                    pooled.add(segment)
+                    segment = OTHER
+                state.heard[segment] = max(state.heard.get(segment, 0), messages.latest.item(last))
+        if pooled:
+            columns.segment[part] = [OTHER if segment in pooled else segment for segment in segments]
+        if len(rows) > 1:
+            state.behind = 0
+            for row in rows[1:] if columns.version or self._has_versions else ():
+                self._hear_version(messages, row)
 
-    def _move_to(self, lane: Lane, message: LiveMessage) -> None:
+    def _move_to(self, lane: Lane, messages: Messages, row: int) -> None:
         state = self.state
-        state.position, self._main.incidents.time = message.position, message.time
-        if message.time > state.latest:
-            state.latest = message.time
+        state.position, state.latest = messages.first + row, messages.latest.item(row)
+        self._main.incidents.time = messages.columns.time[row]
         if lane is not self._main:
             self._move_on(lane)
 
@@ -276,19 +292,20 @@ class Drift:
 
     def _forget_ended_versions(self) -> None:
         state = self.state
-        state.versions.forget_ended(5 * MAX_VERSIONS, state.latest)
+        state.versions.forget_ended(MAX_KNOWN, state.latest)
         state.lane_versions.forget_ended(MAX_LANES, state.latest)
         for version in state.lanes.keys() - state.lane_versions.heard.keys():
             del self._lanes[version], state.lanes[version]
             self._share_budget()
 
-    def _note_time(self, time: int) -> None:
-        state = self.state
-        if (pause := time - state.latest) > _MAX_PAUSE_MS:
-            state.heard = {name: heard + pause - _MAX_PAUSE_MS for name, heard in state.heard.items()}
-        state.behind = state.behind + 1 if pause < -_BEHIND_MS else 0
+    def _note_time(self, messages: Messages, row: int) -> None:
+        state, time = self.state, messages.columns.time[row]
+        if (pause := time - state.latest) > MAX_PAUSE_MS:
+            state.heard = {name: heard + pause - MAX_PAUSE_MS for name, heard in state.heard.items()}
+        state.behind = state.behind + 1 if pause < -BEHIND_MS else 0
         if state.behind >= _BEHIND_MESSAGES:
             self._turn_back(time)
+            messages.follow_time(row, time)
 
     def _turn_back(self, time: int) -> None:
         """The latest time was a wrong one. Without this, time would stand still until it came true."""
@@ -298,11 +315,6 @@ class Drift:
         state.heard = {name: min(heard, time) for name, heard in state.heard.items()}
         for lane in self._lanes.values():
             lane.state.rhythm.last_time = None
-
-    def _admit(self, segment: str) -> str:
-        heard = self.state.heard
-        has_room = len(heard) - (OTHER in heard) < self._settings.max_segments
-        return segment if has_room else OTHER
 
     def _forget_segment(self, segment: str) -> None:
         for lane in self._lanes.values():

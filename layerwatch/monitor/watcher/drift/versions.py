@@ -7,6 +7,7 @@ from layerwatch.times import DAY_MS
 
 # Versions with traffic at one time; further ones are pooled.
 MAX_VERSIONS = 20  # that the main profile scores
+MAX_KNOWN = 5 * MAX_VERSIONS  # with those that have ended
 MAX_LANES = 16  # that have their own; twice as many as one config can name
 # A version has ended once it is silent for all of these: a time, other messages, and times its usual gap.
 _SILENT_MS, _SILENT_MESSAGES, _SILENT_GAPS = 600_000, 300, 3
@@ -45,6 +46,15 @@ class Versions:
         presence.gap = max(longest, gap)
         presence.position, presence.time, presence.has_ended = position, time, False
         return version
+
+    def quiet_until(self, time: int) -> int:
+        """From now until before this time, `end_silent` and `forget_ended` would do nothing."""
+        if len(self.heard) > MAX_KNOWN - MAX_VERSIONS - 2 or any(
+            each.time > time for each in self.heard.values()
+        ):
+            return 0
+        due = [each.time + (DAY_MS if each.has_ended else _SILENT_MS) for each in self.heard.values()]
+        return min([time + _SILENT_MS, *due])
 
     def end_silent(self, position: int, time: int) -> list[str]:
         """Returns those that have just ended. A pause in all traffic ends none."""

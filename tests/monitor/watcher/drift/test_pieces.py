@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from layerwatch.monitor.config.drift import DriftSettings
+from layerwatch.monitor.watcher.drift.quiet import ScopeRun
 from layerwatch.monitor.watcher.drift.state import DriftState
 from layerwatch.monitor.watcher.drift.tracker import Drift
 from tests.support.answers import START, baseline_of, message
+from tests.support.odd_traffic import odd_traffic
 from tests.support.scores import columns_of
 
 
@@ -44,3 +46,20 @@ def test_how_messages_are_cut_changes_no_record_and_no_state(versions, served, h
         outcomes.append((records, msgspec.json.encode(state)))
     assert outcomes[0] == outcomes[1]
     assert any(record.get("state") == "opened" for record in records)
+
+
+@pytest.mark.parametrize("seed", [0, 7, 12, 17, 18, 26, 37, 42])  # each signal drifts in some quiet run
+def test_quiet_runs_leave_the_records_and_the_state_that_single_steps_do(seed, monkeypatch):
+    odd, outcomes, quiet = odd_traffic(seed, count := 14_000), [], []
+    finish = ScopeRun.finish
+    monkeypatch.setattr(ScopeRun, "finish", lambda run, room: (quiet.append(size), finish(run, room)))
+    for size in (200, 6_000):  # the first is too few for a quiet run
+        drift = Drift("m", odd.settings, state := DriftState())
+        drift.baseline("main", odd.baseline)
+        state.surges.sampler.tokens, state.surges.sampler.time = 0.0, START
+        parts = (odd.columns[first : first + size] for first in range(0, count, size))
+        outcomes.append(
+            ([r for part in parts for r in drift.observe("main", part)], msgspec.json.encode(state))
+        )
+    assert outcomes[0] == outcomes[1]
+    assert set(quiet) == {6_000}
