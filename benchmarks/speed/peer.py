@@ -113,7 +113,8 @@ def _onnx_runtime_graphs(config: transformers.PreTrainedConfig, exact: Path) -> 
         str(exact), "bert", config.num_attention_heads, config.hidden_size, opt_level=0
     )
     assert optimised.get_fused_operator_statistics()["Attention"] == config.num_hidden_layers
-    quantize_dynamic(optimised.model, fused, **options, extra_options={"DefaultTensorType": 1})
+    optimised.save_model_to_file(str(exact))  # which also declares the fused operators' domain
+    quantize_dynamic(exact, fused, **options, extra_options={"DefaultTensorType": 1})
     return [plain, fused]
 
 
