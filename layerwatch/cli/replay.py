@@ -104,10 +104,8 @@ def replay(
     columns = with_served(
         columns, prediction_column, confidence_column, ignore_predictions, model_version_column
     )
-    columns, file = (
-        replace(columns, time_format=time_format, author=author_column),
-        ", ".join(map(str, paths)),
-    )
+    columns = replace(columns, time_format=time_format, author=author_column)
+    file = ", ".join(map(str, paths))
     if len(paths) > 1 and (output := next(filter(is_scored, paths), None)):
         raise InputError(f"{output} has verdicts already, so it can be replayed only alone.")
     scored = ScoredFolder(paths[0], folder) if is_scored(paths[0]) else None

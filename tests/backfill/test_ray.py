@@ -6,6 +6,7 @@ from ipaddress import ip_address
 
 import psutil
 import pytest
+import torch
 
 from layerwatch import InputError
 from layerwatch.connectors.ray import Pool, share_out
@@ -22,6 +23,7 @@ def test_ray_resumes_a_local_job_with_the_same_rows_and_keeps_to_this_machine(
         leave_after(patched, 1)
         score(*job, "--out", tmp_path / "out", status=130)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads()))  # so that both round alike
     command = [
         sys.executable,
         "-m",

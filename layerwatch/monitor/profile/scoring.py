@@ -1,7 +1,7 @@
 """Scores texts that come from a file or a list."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice, tee
+from itertools import islice
 
 from layerwatch.connectors.files import Row
 from layerwatch.errors import InputError
@@ -42,12 +42,6 @@ def stream_verdicts(profile: Profile, texts: Iterable[Text]) -> Iterator[Verdict
     """Verdicts on any number of texts, in flat memory."""
     for features in profile.encoder.stream(texts):
         yield from profile.judge(features)
-
-
-def stream_as_traffic(profile: Profile, texts: Iterable[Text]) -> Iterator[Verdict]:
-    """The same, and each flag has its probability of being out of scope among these texts."""
-    ahead, behind = tee(texts)
-    return _with_probabilities(profile, behind, stream_verdicts(profile, ahead))
 
 
 def _with_probabilities(
