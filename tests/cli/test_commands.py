@@ -88,7 +88,7 @@ def test_pairs_are_fitted_and_scored_as_pairs(cli, model, tmp_path):
         ),
         ("fit --model {model} --data {data} --out {tmp}/p --label-column y", "no column"),
         ("score --profile {tmp} {data}", "is not a profile"),
-        ("evaluate --profile {profile} --known {tmp}", "is a folder, but not of one table's parts"),
+        ("fit --model {model} --data {tmp} --out {tmp}/p", "is a folder, but not of one table's parts"),
         ("run --config {tmp}/absent.yaml", "absent.yaml: No such file"),
     ],
 )
