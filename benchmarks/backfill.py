@@ -33,7 +33,7 @@ WORDS = " ".join(FILMS).split()
 class Run(NamedTuple):
     seconds: float
     memory: list[tuple[int, int]]  # how many parts there were, and the bytes of all the job's processes
-    survivors: int  # processes that were still there half a minute after the first had ended
+    children: set[psutil.Process]
 
 
 def texts(count: int, seed: int) -> Iterator[str]:
@@ -75,14 +75,20 @@ def run(command: list[str], out: Path, stop_at: float | None) -> Run:
         if job.returncode != (0 if stop_at is None else -9):
             log.seek(0)
             sys.exit(f"The job ended with {job.returncode}:\n{log.read()}")
-    seconds = time.perf_counter() - start
-    _, alive = psutil.wait_procs(seen - {job}, timeout=30)
-    return Run(seconds, memory, sum(map(is_running, alive)))
+    return Run(time.perf_counter() - start, memory, seen - {job})
+
+
+def survivors(runs: list[Run]) -> int:
+    """Two of Ray's idle agents take a minute to end after a kill."""
+    children, deadline = [child for each in runs for child in each.children], time.monotonic() + 120
+    while (count := sum(map(is_running, children))) and time.monotonic() < deadline:
+        time.sleep(1)
+    return count
 
 
 def is_running(process: psutil.Process) -> bool:
     with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
 
 
@@ -146,7 +152,7 @@ def measure(folder: Path, rows: int, engines: list[str], workers: int) -> Iterat
         table = pyarrow.parquet.read_table(out)
         same = "" if first is None else "yes" if table.equals(first) else "no"
         first = table if first is None else first
-        left, seconds = sum(each.survivors for each in runs), sum(each.seconds for each in runs)
+        left, seconds = survivors(runs), sum(each.seconds for each in runs)
         yield engine, f"{len(table):,}", *audit(table, rows), same, peaks(runs), left, f"{seconds:.0f}"
 
 

@@ -34,7 +34,7 @@ class Pool(NamedTuple):
 
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
-    """Without an address, it starts a Ray that ends with this process, however that ends.
+    """Without an address, it starts a Ray whose workers end with this process, however that ends.
 
     Ray reads some settings as it is imported, so nothing may import it before this.
     """
