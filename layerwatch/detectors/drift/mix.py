@@ -44,6 +44,7 @@ class MixTest:
         self._budget, self._state = budget, state
         self.threshold = budget.messages_per_false_alarm * len(_RISES) * len(counts)
         state.sums = state.sums or np.zeros((len(_RISES), len(counts))).tolist()
+        self._sums = np.array(state.sums)  # the state's, kept as an array
         self.expect(counts, sum(counts))
 
     def expect(self, counts: ArrayLike, rows: int, odds: float = TOLERATED_ODDS) -> None:
@@ -70,7 +71,7 @@ class MixTest:
         state.block += values
         if len(state.block) < BLOCK:
             return False
-        was, size, sums = self.drifting, len(state.block), np.array(state.sums)
+        was, size, sums = self.drifting, len(state.block), self._sums
         counts = np.bincount(state.block, minlength=sums.shape[1])
         state.block = []
         sums += size * caution.spending
@@ -96,7 +97,7 @@ class MixTest:
         state.block = values[ends[-1] :].tolist()
         if not weighing:
             return [calm] * count
-        sizes, sums = np.diff(ends), np.array(state.sums)
+        sizes, sums = np.diff(ends), self._sums
         counts = count_in_rows(values[: ends[-1]], np.arange(len(sizes)).repeat(sizes), sums.shape[1])
         bursts = np.array([cautions[block].class_bursts for block in weighing])
         steps = np.exp(_weigh(self._drift, counts[:, None], sizes[:, None, None], bursts[:, None, None]))
@@ -110,6 +111,7 @@ class MixTest:
             for i, so_far in state.calm.items()
         }
         if (quiet := min([quiet, *map(len, calms.values())])) == len(weighing):
+            self._sums = sums.copy()
             state.sums, state.calm = sums.tolist(), {i: each[-1] for i, each in calms.items()}
         least = list(map(min, zip(*calms.values(), strict=False)))[:quiet] if calms else [0.0] * quiet
         return [*np.repeat([calm, *least], np.diff([0, *weighing, count])[: quiet + 1]).tolist()]

@@ -95,7 +95,7 @@ class Lane:
             return
         texts = columns.hash[rows.start : rows.stop]
         indexes = state.repeats.among(texts, messages.first + rows.start, self._settings.repeat_horizon)
-        repeats = {rows[index] for index in indexes}
+        repeats = set(map(rows.__getitem__, indexes))
         if not state.profile:
             return
         if state.few_texts.is_so is not False and not self._is_rare_repeat(texts[0], bool(repeats)):
@@ -107,15 +107,17 @@ class Lane:
             for row in rows:
                 classes = classes_at(columns, row, state.baselines[profile].head)
                 messages.predictions[row] = classes[0] if classes else None
-        if not (served and has_answers):
+        has_faults = served and has_answers
+        if len(rows) >= _LEAST_RUN and not has_faults:
             self._take(messages, [row for row in rows if row not in repeats] if repeats else rows)
             return
-        for row, message in zip(rows, messages.live(rows), strict=True):
+        for row, message in enumerate(messages.live(rows), rows.start):
             if row not in repeats:
                 self._enqueue(messages, row, message)
-            self.move_to(messages, row)
-            disagrees = item_at(columns.disagrees, row)
-            self.faults.observe(message, columns.hash[row], disagrees, row in repeats, self._caution)
+            if has_faults:
+                self.move_to(messages, row)
+                disagrees = item_at(columns.disagrees, row)
+                self.faults.observe(message, columns.hash[row], disagrees, row in repeats, self._caution)
 
     def accept(self, incident: Incident) -> None:
         """Make the live traffic the baseline, and resolve that incident."""

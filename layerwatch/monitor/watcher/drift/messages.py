@@ -23,6 +23,7 @@ class Messages:
         self.predictions, self.confidences = columns.prediction[:], columns.confidence[:]
         self.times = np.fromiter(columns.time, np.int64, len(columns))
         self.latest = np.empty_like(self.times)  # by row, the highest time up to and including it
+        self.has_segments = columns.segment != [None] * len(columns)
         self._versions = columns.version or [None] * len(columns)
         lanes = [
             own and (own, version) for own, version in zip(columns.profile, self._versions, strict=False)

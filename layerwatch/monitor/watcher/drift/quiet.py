@@ -219,7 +219,7 @@ class QuietRun:
             state = scope.state
             yield from (state.ood, state.confidence, state.class_mix, state.adwin, state.habits)
             yield from (*state.habits.levels.values(), *state.habits.wanders.values())
-            yield from (test for test in scope.tests.values() if isinstance(test, TailTest))
+            yield from (test for signal, test in scope.tests.items() if signal != "adwin")  # see its `_give`
 
     def _try(self, stop: int, settings: DriftSettings, lanes: int) -> int:
         """Returns `stop`, or else a lower index at which something may happen."""

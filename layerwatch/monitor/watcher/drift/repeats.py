@@ -1,5 +1,6 @@
 """Keeps a retry storm from counting as drift."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import itemgetter
@@ -32,9 +33,11 @@ class Repeats:
             return []
         step = horizon // 4 + 1
         sweeps = range(max(first, self.swept + step), first + len(texts), step)  # the last does it all
-        forgotten = max(0, sweeps[-1] - horizon - first) if sweeps else 0
         known, repeats = self.texts, []
-        for index in chain(self._recurring(texts, forgotten), range(forgotten, len(texts))):
+        indexes: Iterable[int] = range(len(texts))
+        if sweeps and (forgotten := sweeps[-1] - horizon - first) > 0:
+            indexes = chain(self._recurring(texts, forgotten), range(forgotten, len(texts)))
+        for index in indexes:
             text, position = texts[index], first + index
             if text in known:
                 counted, seen = known[text]
@@ -50,8 +53,6 @@ class Repeats:
 
     def _recurring(self, texts: list[str], count: int) -> list[int]:
         """The indexes under `count` of all texts that are known or come twice, and by chance of others."""
-        if not count:
-            return []
         hashes = np.fromiter(map(hash, chain(texts, self.texts)), np.int64)
         order = hashes.argsort()
         (same,) = (np.diff(hashes[order]) == 0).nonzero()
@@ -60,8 +61,14 @@ class Repeats:
 
     def _sweep(self, position: int, horizon: int) -> None:
         """Whatever is dropped here would count again anyway."""
-        self.swept, limit = position, position - horizon
-        self.texts = {text: places for text, places in self.texts.items() if places[1] > limit}
+        self.swept, limit, old = position, position - horizon, []
+        for text, (counted, seen) in self.texts.items():
+            if seen <= limit:
+                old.append(text)
+            elif counted > limit:
+                break
+        for text in old:
+            del self.texts[text]
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import count
 
 from layerwatch.monitor.config.drift import DriftSettings
 from layerwatch.monitor.records.alerts import Alert
@@ -66,7 +67,7 @@ class Drift:
     ) -> list[Alert]:
         """Returns the records to publish. A segment or version past its cap is replaced in `columns`."""
         messages, start = Messages(columns, self.state.position + 1, self.state.latest), 0
-        while start < len(columns):
+        while start < len(messages.times):
             # Whatever concerns all lanes happens at the first message of a piece.
             self._note_time(messages, start)
             self._move_to(self._main, messages, start)
@@ -157,33 +158,31 @@ class Drift:
 
     def _end_of_piece(self, messages: Messages, start: int) -> int:
         """The next row that has an odd time or another lane, or at which a sweep may have work."""
-        state, quiet_until = self.state, 0
+        state, due = self.state, start + 1
         if not (state.lane_versions.heard or self._main.is_growing):
             quiet_until = min([state.latest, *state.heard.values()]) + DAY_MS
             quiet_until = min(quiet_until, state.versions.quiet_until(state.latest))
-        due = start + max(1, int(messages.latest[start:].searchsorted(quiet_until)))
+            due += int(messages.latest[due:].searchsorted(quiet_until))
         return min(due + -(messages.first + due) % _SWEEP_MESSAGES, messages.next_break(start))
 
     def _test(self, lane: Lane, profile: str, messages: Messages, rows: range, served: bool) -> None:
         """The surge test goes ahead of the lane, except while an incident's records quote a surge."""
         row = done = rows.start
-
-        def catch_up() -> None:
-            nonlocal done
-            if row > done:
-                lane.observe(profile, messages, range(done, row), served)
-                done = row
-
         while row < rows.stop:
-            if any(incident.surges for each in self._lanes.values() for incident in each.state.incidents):
-                catch_up()
+            if row > done and self.state.surges.open and self._is_quoting_surges:
+                lane.observe(profile, messages, range(done, done := row), served)
             for event in self.surges.observe(messages.columns, row, messages.first + row):
-                catch_up()
+                if row > done:
+                    lane.observe(profile, messages, range(done, done := row), served)
                 self._move_to(lane, messages, row)
                 self._follow_surge(event)
             if (row := row + 1) < rows.stop:
                 row += self.surges.skip(messages.columns, range(row, min(row + _SKIPPED, rows.stop)))
-        catch_up()
+        lane.observe(profile, messages, range(done, row), served)
+
+    @property
+    def _is_quoting_surges(self) -> bool:
+        return any(incident.surges for lane in self._lanes.values() for incident in lane.state.incidents)
 
     def _route(self, profile: str, messages: Messages, row: int) -> tuple[Lane, str]:
         """The lane that tests it, and the profile that scored it."""
@@ -221,7 +220,7 @@ class Drift:
         """Notes a piece's segments, and the rest of what its first message has had noted."""
         state, columns, part = self.state, messages.columns, slice(rows.start, rows.stop)
         segments, pooled = columns.segment[part], set()
-        for segment, last in dict(zip(segments, rows, strict=True)).items():
+        for segment, last in dict(zip(segments, count(rows.start))).items() if messages.has_segments else ():
             if segment is not None:
                 has_room = len(state.heard) - (OTHER in state.heard) < self._settings.max_segments
                 if not (has_room or segment in state.heard):
