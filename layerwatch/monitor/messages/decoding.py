@@ -79,11 +79,15 @@ class Decoder:
         messages: list[Message] = []
         rejects = []
         read_usual, details = self._values.read_usual, self._details.of_text
-        has_usual_paths = self._has_usual_paths
+        has_usual_paths, has_details = self._has_usual_paths, bool(self._details)
         for record in records:
             value: Any = read_usual(record)
             if value and has_usual_paths and "text_pair" not in value and is_prose(text := value.get("text")):
-                messages.append(Message(record, None, text, **details(value)))  # as `_add_messages` would
+                messages.append(  # as `_add_messages` would
+                    Message(record, None, text, **details(value))
+                    if has_details
+                    else Message(record, None, text)
+                )
                 continue
             if record.value is None:
                 continue

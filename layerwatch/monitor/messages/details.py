@@ -29,6 +29,10 @@ class DetailFinder:
         )
         self._names = [(field, _finder(path), name) for field, path, name in names if path]
 
+    def __bool__(self) -> bool:
+        """Whether the settings ask for any."""
+        return self._keeps_source or self._is_served or bool(self._names)
+
     def of_text(self, value: Any) -> dict[str, Any]:
         """For a value that holds one text."""
         details: dict[str, Any] = {"source": value} if self._keeps_source else {}

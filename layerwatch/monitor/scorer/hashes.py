@@ -27,6 +27,8 @@ class Hashes:
 
     def texts(self, texts: Sequence[Text]) -> list[str]:
         redact, numbered = self._redact, self._numbered_hash
+        if redact is str:
+            return [digest(text).hex() if isinstance(text, str) else numbered(text) for text in texts]
         return [
             digest(text).hex() if isinstance(text, str) and redact(text) == text else numbered(text)
             for text in texts

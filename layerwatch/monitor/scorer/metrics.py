@@ -118,9 +118,9 @@ class ScorerMetrics:
         self._stages["poll"].observe(waited)
         self._batch.observe(len(records))
         self._scored.inc(len(verdicts))
-        versions = [m.version if m.version in self._shown else "" for m in judged.messages]
-        for version in self._shown:
-            self._by_profile.labels(self._monitor, version).inc(versions.count(version))
+        own = {name: sum([m.version == name for m in judged.messages]) for name in self._shown if name}
+        for version, count in (own | {"": len(judged.messages) - sum(own.values())}).items():
+            self._by_profile.labels(self._monitor, version).inc(count)
         self._flagged.inc(sum([verdict.flagged for verdict in verdicts]))
         self._dead.inc(len(rejects))
         self._skipped.inc(sum([record.value is None for record in records]))

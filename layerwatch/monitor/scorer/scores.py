@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import TypeVar
 
 import msgspec
+import orjson
 
 from layerwatch.connectors.kafka.interface import ConsumerLag, Output, Record
 from layerwatch.monitor.config.settings import Settings
@@ -66,11 +67,18 @@ class ScoresWriter:
         for partition, run in groupby(records, attrgetter("partition")):
             ranges[partition] += run
         rows: dict[int, tuple[list[Message], list[Verdict]]] = {partition: ([], []) for partition in ranges}
-        for message, verdict in zip(messages, verdicts, strict=True):
-            its_messages, its_verdicts = rows[message.record.partition]
-            its_messages.append(message)
-            its_verdicts.append(verdict)
-        is_served = any(message.served for message in messages)
+        is_served = any(map(attrgetter("served"), messages))
+        if is_served:
+            answer, profiles = self._names.answer, self._profiles
+            verdicts = [
+                answer(verdict, profiles[m.version].classes) if m.served else verdict
+                for m, verdict in zip(messages, verdicts, strict=True)
+            ]
+        end = 0
+        for partition, stretch in groupby([message.record.partition for message in messages]):
+            start, end = end, end + len(list(stretch))
+            rows[partition][0].extend(messages[start:end])
+            rows[partition][1].extend(verdicts[start:end])
         for partition, whole in ranges.items():
             yield from self._scores(whole, self._columns(*rows[partition], now), partitions, now, is_served)
 
@@ -161,14 +169,10 @@ class ScoresWriter:
     def _for_watcher(self, record: ScoresRecord | ProgressRecord) -> Output:
         if self._producer:
             record["producer"] = self._producer
-        return Output(self._topic, self._name, msgspec.json.encode(record), partition=0)
+        return Output(self._topic, self._name, _encoded(record), partition=0)
 
     def _columns(self, messages: Sequence[Message], verdicts: Sequence[Verdict], now: int) -> Columns:
         names, profiles, hashes = self._names, self._profiles, self._hashes
-        verdicts = [
-            names.answer(verdict, profiles[m.version].classes) if m.served else verdict
-            for m, verdict in zip(messages, verdicts, strict=True)
-        ]
         records, texts = [m.record for m in messages], [m.text for m in messages]
         flagged = [verdict.flagged for verdict in verdicts]
         columns = Columns(
@@ -200,6 +204,14 @@ class ScoresWriter:
             pairs, snippet = zip(texts, flagged, strict=True), self._strict.snippet
             columns.snippet = _optional([snippet(text) if is_flag else None for text, is_flag in pairs])
         return columns
+
+
+def _encoded(record: ScoresRecord | ProgressRecord) -> bytes:
+    """The columns are mostly floats, which orjson writes in half of msgspec's time."""
+    if record["type"] != "scores" or not record["columns"]:
+        return msgspec.json.encode(record)
+    columns = {name: column for name, column in msgspec.structs.asdict(record["columns"]).items() if column}
+    return msgspec.json.encode({**record, "columns": msgspec.Raw(orjson.dumps(columns))})
 
 
 def _optional(column: list[_T | None]) -> list[_T | None]:

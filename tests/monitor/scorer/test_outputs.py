@@ -3,12 +3,16 @@
 import base64
 import json
 
+import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from layerwatch.connectors.kafka.interface import ConsumerLag, Record
 from layerwatch.monitor.config.settings import Settings
-from layerwatch.monitor.messages.decoding import Decoder
+from layerwatch.monitor.messages.decoding import Decoder, Message
 from layerwatch.monitor.profile.verdict import Verdict
+from layerwatch.monitor.records.columns import Columns
 from layerwatch.monitor.scorer.failing_texts import Judged
 from layerwatch.monitor.scorer.outputs import RecordWriter
 from tests.support.streams import baseline
@@ -115,3 +119,18 @@ def test_with_redaction_no_dead_letter_or_copied_field_holds_encoded_text(encode
     for output in (review, *letters):
         assert b"[encoded]" in output.value
         assert encoded[4:16].encode() not in output.value
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.floats(), st.text(min_size=1)), max_size=8))
+def test_each_partitions_verdicts_stay_in_order_and_are_written_as_msgspec_would(rows):
+    records = [Record("in", partition, offset, 0, b"") for offset, (partition, *_) in enumerate(rows)]
+    messages = [Message(record, None, text) for record, (*_, text) in zip(records, rows, strict=True)]
+    verdicts = [Verdict(score, 0.5, False, text, None, [score]) for _, score, text in rows]
+    tombstone = Record("in", 3, 0, 0, None)
+    for output in RecordWriter(settings(), "abc").scores([*records, tombstone], messages, verdicts, 4, 0):
+        record = json.loads(output.value)
+        own = [(offset, *row[1:]) for offset, row in enumerate(rows) if row[0] == record["partition"]]
+        columns = record["columns"]
+        assert columns == msgspec.to_builtins(Columns(**columns))  # which leaves out empty optional ones
+        found = zip(columns["offset"], columns["score"], columns["prediction"], strict=True)
+        assert list(map(list, found)) == json.loads(msgspec.json.encode(own))
