@@ -83,7 +83,7 @@ def test_a_backlog_on_six_partitions_with_a_kill_gives_the_incidents_of_replay(
 def test_no_message_is_lost_to_kills_a_freeze_and_a_restart_of_kafka(delivery):
     if what := local_kafka.missing():
         needs.lacking(f"{what} to run Apache Kafka")
-    short = ["--messages=6000", "--kills=2", "--restarts=1", "--recreations=0", f"--delivery={delivery}"]
-    command = [sys.executable, "-m", "benchmarks.chaos", *short]
+    short = ["--messages=6000", "--kills=2", "--handovers=0", "--restarts=1", "--recreations=0"]
+    command = [sys.executable, "-m", "benchmarks.chaos", *short, f"--delivery={delivery}"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

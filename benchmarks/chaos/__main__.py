@@ -28,7 +28,7 @@ from benchmarks.chaos.audit import (
 from benchmarks.chaos.backlog import backlog
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.recreations import Recreations
-from benchmarks.chaos.replicas import Console, Replica
+from benchmarks.chaos.replicas import POLLED_AHEAD, REWOUND, Console, Replica
 from benchmarks.chaos.traffic import Traffic
 from scripts.local_kafka import LocalKafka
 from tests.support.models import tiny_profile
@@ -42,7 +42,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--delivery", choices=["at_least_once", "exactly_once"], default="at_least_once")
     parser.add_argument("--client", choices=["confluent-kafka", "kafka-python"], default="confluent-kafka")
-    for name, usual in {"messages": 100_000, "replicas": 3, "kills": 20, "freezes": 1, "restarts": 2}.items():
+    counts = {"messages": 100_000, "replicas": 3, "kills": 20, "handovers": 4, "freezes": 1, "restarts": 2}
+    for name, usual in counts.items():
         parser.add_argument(f"--{name}", type=int, default=usual, help=f"default {usual}")
     parser.add_argument(
         "--recreations",
@@ -90,13 +91,13 @@ def run(arguments: argparse.Namespace, folder: Path, stack: ExitStack) -> list[t
     topics = Topics(broker.address, partitions=2 * arguments.replicas)
     traffic = Traffic(topics, tiny_profile(folder), arguments.messages, arguments.seed)
     config = config_of(topics, arguments, folder, window={"seconds": _WINDOW_MS // 1000})
-    replicas = [Replica(config, folder / f"replica-{number}") for number in range(arguments.replicas)]
+    replicas = [Replica(config, folder / f"replica-{n}", overlaps=True) for n in range(arguments.replicas)]
     console = Console(config, folder / "console")
     for process in (*replicas, console):
         stack.callback(process.kill)
     faults = Faults(broker, topics, replicas, traffic, arguments.seed)
     plan = [faults.kill] * arguments.kills + [faults.freeze] * arguments.freezes
-    plan += [faults.restart] * arguments.restarts
+    plan += [faults.restart] * arguments.restarts + [faults.hand_over] * arguments.handovers
     recreations = Recreations(topics, faults, replicas, console, traffic, _WINDOW_MS)
     for recreate in (recreations.input, recreations.scores, recreations.review):
         plan += [partial(recreate, away=turn % 2 == 0) for turn in range(arguments.recreations)]
@@ -118,6 +119,8 @@ def run(arguments: argparse.Namespace, folder: Path, stack: ExitStack) -> list[t
         audit_losses(recreations.topics, console.losses()),
     ]
     statuses = [process.stop() for process in (*replicas, console)]
+    for words in (POLLED_AHEAD, REWOUND):
+        print(f"{words}: {sum(replica.times_logged(words) for replica in replicas):,}")
 
     outputs = {name: recreations.deleted[name] + topics.read(f".{name}") for name in OUTPUTS}
     return [

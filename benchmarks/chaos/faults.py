@@ -11,6 +11,7 @@ from scripts.local_kafka import LocalKafka
 from tests.support.services import Topics, eventually
 
 _PATIENCE = 300  # seconds
+_JOINING = "Scorer: joining"
 
 
 def wait_on(replicas: list[Replica], check: Callable[[], object]) -> None:
@@ -35,6 +36,17 @@ class Faults:
         victim.kill()
         victim.start()
         return f"killed {words}"
+
+    def hand_over(self, burst: int) -> str:
+        """Unlike one that was killed, it takes its partitions back from replicas that are at work on them."""
+        victim, words = self._busy_victim(burst // 4, watcher=False)
+        if (status := victim.stop()) != 0:
+            sys.exit(f"FAIL A replica exited with {status} after SIGTERM")
+        joins = victim.times_logged(_JOINING)
+        victim.start()
+        self.wait(lambda: victim.times_logged(_JOINING) > joins)
+        self._traffic.send(burst - burst // 4)
+        return f"stopped and started {words}"
 
     def freeze(self, burst: int) -> str:
         """It wakes only when the others have done its work, and so wakes as a zombie."""

@@ -10,12 +10,16 @@ from pathlib import Path
 
 import yaml
 
+from layerwatch.connectors.kafka.interface import PollLimits, Record, Rewound
+from layerwatch.connectors.kafka.transport import KafkaTransport
 from layerwatch.review.export import selected
 from layerwatch.review.queue import Selection
 from layerwatch.review.store import Store
 from scripts.local_kafka import free_port
 from tests.support.reviews import Api
 from tests.support.services import Endpoints, get
+
+POLLED_AHEAD, REWOUND = "polls with a batch in hand", "rewinds in such a poll"
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
@@ -31,8 +35,9 @@ _PROCESSES.set_forkserver_preload(
 class Replica(Endpoints):
     _command: tuple[str, ...] = ("run",)
 
-    def __init__(self, config: dict, stem: Path) -> None:
-        self._config, self._path = config, stem.with_suffix(".yaml")
+    def __init__(self, config: dict, stem: Path, overlaps: bool = False) -> None:
+        """With `overlaps`, Kafka's work goes on beside the model's, as it does for a fast model."""
+        self._config, self._path, self._overlaps = config, stem.with_suffix(".yaml"), overlaps
         self.log = stem.with_suffix(".log")
         self.start()
 
@@ -40,7 +45,9 @@ class Replica(Endpoints):
         self.address = f"127.0.0.1:{free_port()}"
         self._path.write_text(yaml.safe_dump(self._config | {"metrics": {"listen": self.address}}))
         arguments = [*self._command, "--config", str(self._path), *flags]
-        self.process = _PROCESSES.Process(target=_run, args=(arguments, self.log), daemon=True)
+        self.process = _PROCESSES.Process(
+            target=_run, args=(arguments, self.log, self._overlaps), daemon=True
+        )
         self.process.start()
 
     def kill(self) -> None:
@@ -57,6 +64,9 @@ class Replica(Endpoints):
         self.process.terminate()
         self.process.join(60)
         return self.process.exitcode
+
+    def times_logged(self, words: str) -> int:
+        return self.log.read_text(errors="replace").count(words)
 
     @property
     def scored(self) -> float:
@@ -86,7 +96,25 @@ class Console(Replica):
         return self._api.get("overview")["losses"]
 
 
-def _run(arguments: list[str], log: Path) -> None:
+def _always_overlap() -> None:
+    """On shared cores no model is fast enough for it. The log tells how often it was at stake."""
+    from layerwatch.monitor.scorer import pace
+
+    pace._FAST_BATCHES, poll = 0, KafkaTransport.poll
+
+    def logged_poll(transport: KafkaTransport, limits: PollLimits, ahead: bool = False) -> list[Record]:
+        if ahead:
+            print(POLLED_AHEAD, file=sys.stderr)
+        try:
+            return poll(transport, limits, ahead)
+        except Rewound:
+            print(REWOUND, file=sys.stderr)
+            raise
+
+    KafkaTransport.poll = logged_poll
+
+
+def _run(arguments: list[str], log: Path, overlaps: bool) -> None:
     import torch
 
     from layerwatch.cli.app import main
@@ -94,5 +122,7 @@ def _run(arguments: list[str], log: Path) -> None:
     with log.open("ab") as output:
         os.dup2(output.fileno(), sys.stderr.fileno())
     torch.set_num_threads(1)  # the replicas share the cores
+    if overlaps:
+        _always_overlap()
     sys.argv = ["layerwatch", *arguments]
     main()
