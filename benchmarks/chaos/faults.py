@@ -11,7 +11,7 @@ from scripts.local_kafka import LocalKafka
 from tests.support.services import Topics, eventually
 
 _PATIENCE = 300  # seconds
-_JOINING = "Scorer: joining"
+_JOINING = "Watcher: joining"  # just before the scorer does
 
 
 def wait_on(replicas: list[Replica], check: Callable[[], object]) -> None:
@@ -45,7 +45,9 @@ class Faults:
         joins = victim.times_logged(_JOINING)
         victim.start()
         self.wait(lambda: victim.times_logged(_JOINING) > joins)
+        victim.freeze()
         self._traffic.send(burst - burst // 4)
+        victim.thaw()
         return f"stopped and started {words}"
 
     def freeze(self, burst: int) -> str:

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import time
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -20,6 +21,7 @@ from tests.support.reviews import Api
 from tests.support.services import Endpoints, get
 
 POLLED_AHEAD, REWOUND = "polls with a batch in hand", "rewinds in such a poll"
+_BATCH_SECONDS = 0.15  # so that a burst outlasts a rebalance
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
@@ -105,6 +107,7 @@ def _always_overlap() -> None:
     def logged_poll(transport: KafkaTransport, limits: PollLimits, ahead: bool = False) -> list[Record]:
         if ahead:
             print(POLLED_AHEAD, file=sys.stderr)
+            time.sleep(_BATCH_SECONDS)
         try:
             return poll(transport, limits, ahead)
         except Rewound:
