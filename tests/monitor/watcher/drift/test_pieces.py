@@ -8,6 +8,7 @@ from layerwatch.monitor.config.drift import DriftSettings
 from layerwatch.monitor.watcher.drift.quiet import ScopeRun
 from layerwatch.monitor.watcher.drift.state import DriftState
 from layerwatch.monitor.watcher.drift.tracker import Drift
+from layerwatch.text import digest
 from tests.support.answers import START, baseline_of, message
 from tests.support.odd_traffic import odd_traffic
 from tests.support.scores import columns_of
@@ -53,13 +54,14 @@ def test_quiet_runs_leave_the_records_and_the_state_that_single_steps_do(seed, m
     odd, outcomes, quiet = odd_traffic(seed, count := 14_000), [], []
     finish = ScopeRun.finish
     monkeypatch.setattr(ScopeRun, "finish", lambda run, room: (quiet.append(size), finish(run, room)))
-    for size in (200, 6_000):  # the first is too few for a quiet run
+    for size in (200, 2_000):  # the first is too few for a quiet run
         drift = Drift("m", odd.settings, state := DriftState())
         drift.baseline("main", odd.baseline)
         state.surges.sampler.tokens, state.surges.sampler.time = 0.0, START
-        parts = (odd.columns[first : first + size] for first in range(0, count, size))
-        outcomes.append(
-            ([r for part in parts for r in drift.observe("main", part)], msgspec.json.encode(state))
-        )
+        outcomes.append(outcome := [])
+        for first in range(0, count, size):
+            outcome += drift.observe("main", odd.columns[first : first + size])
+            if state.position % 2_000 == 0:  # the tests soon forget a wrong sum
+                outcome.append(digest(msgspec.json.encode(state).decode()))
     assert outcomes[0] == outcomes[1]
-    assert set(quiet) == {6_000}
+    assert set(quiet) == {2_000}
