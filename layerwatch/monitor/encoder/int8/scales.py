@@ -21,6 +21,7 @@ _WEIGHT_STEPS = ".weights"
 # after SmoothQuant (Xiao et al., 2023).
 _SMOOTHING = 0.75
 _QUIETEST = 0.5  # of the median input's size: one that was quiet in the sample may not be on other text
+_ROWS = 64  # of weights that are rounded at a time, which then stay in the cache
 
 
 def weight_key(weight: Tensor) -> str:
@@ -33,19 +34,22 @@ def has_weight_steps(scales: Scales) -> bool:
 
 
 def round_weights(weight: Tensor, scales: Scales, key: str) -> tuple[Tensor, Tensor, Tensor]:
-    """Whole numbers, the step of each output's, and what that rounding takes from its usual value."""
+    """Whole numbers (int16), the step of each output's, and what that rounding takes from its usual value."""
     steps, _, usual = scales[key]
-    exact = weight.detach() * steps
     if (weight_steps := scales.get(key + _WEIGHT_STEPS)) is None:
-        weight_steps = exact.abs().amax(1).clamp(min=1e-30) / 127
-    rounded = (exact / weight_steps[:, None]).round()
-    lost = (exact - rounded * weight_steps[:, None]).double() @ (usual / steps).double()
-    return rounded, weight_steps, lost.float()
+        weight_steps = (weight.detach() * steps).abs().amax(1).clamp(min=1e-30) / 127
+    usual, rounded, lost = (usual / steps).double(), [], []
+    for rows, theirs in zip(weight.detach().split(_ROWS), weight_steps[:, None].split(_ROWS), strict=True):
+        exact = rows * steps
+        whole = (exact / theirs).round()
+        rounded.append(whole.short())
+        lost.append((exact - whole * theirs).double() @ usual)
+    return torch.cat(rounded), weight_steps, torch.cat(lost).float()
 
 
 def can_overflow(rounded: Tensor) -> bool:
     """x86 without VNNI adds the products of two neighbouring weights in 16 bits, with inputs up to 255."""
-    return bool(_pair_sums(rounded).max() * 255 >= 2**15)
+    return int(_pair_sums(rounded).max()) * 255 >= 2**15
 
 
 def _pair_sums(weights: Tensor) -> Tensor:

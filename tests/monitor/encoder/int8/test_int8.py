@@ -99,7 +99,7 @@ def test_the_largest_inputs_give_exact_products_on_this_cpu(width, is_older):
     graph = Graph(scales, width)
     session = graph.session(graph.linear("states", layer.weight, None))
     for rows in (1, 20):
-        expected = ((255 - scales[key][1]) @ rounded.T * steps + lost).expand(rows, -1)
+        expected = ((255 - scales[key][1]) @ rounded.T.float() * steps + lost).expand(rows, -1)
         torch.testing.assert_close(run(session, torch.full((rows, width), 1e3)), expected)
 
 
