@@ -127,8 +127,9 @@ class Folder:
             )
 
     def clear(self) -> None:
-        """Forgets a job that has no finished part."""
-        (self.path / MANIFEST).unlink(missing_ok=True)
+        """Forgets a job that has scored no row. The manifest goes last, as it shows the rest to be ours."""
+        for path in (self.path / _SUCCESS, self.part(0), self.path / MANIFEST):
+            path.unlink(missing_ok=True)
         self._remove_temporary()
 
     def write_manifest(self, manifest: Manifest) -> None:

@@ -17,13 +17,22 @@ _CANNOT_HOLD = pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError
 
 
 def to_python(value: object) -> object:
-    return (
-        value.column[value.row].as_py() if isinstance(value, Typed) else None if value is Disputed else value
-    )
+    """A time becomes ISO text, since Python's own has no nanoseconds."""
+    if not isinstance(value, Typed):
+        return None if value is Disputed else value
+    scalar = value.column[value.row]
+    if scalar.is_valid and (pa.types.is_timestamp(scalar.type) or pa.types.is_time(scalar.type)):
+        return scalar.cast(pa.string()).as_py().replace(" ", "T")
+    return scalar.as_py()
+
+
+def spelled(value: object) -> str:
+    """For a value that JSON has no type for."""
+    return value.hex() if isinstance(value, bytes) else str(value)
 
 
 def to_array(values: Sequence[Any]) -> pa.Array:
-    """Values from Arrow keep their type. JSON's lists and objects have none, and so stay JSON."""
+    """Values from Arrow keep their type. Any other is a number, a boolean or text."""
     kinds = defaultdict[object, list[int]](list)
     for place, value in enumerate(values):
         kinds[id(value.column) if isinstance(value, Typed) else type(value)].append(place)
@@ -34,7 +43,7 @@ def to_array(values: Sequence[Any]) -> pa.Array:
 def _of_one_kind(values: list[Any]) -> pa.Array:
     if isinstance(values[0], Typed):
         return values[0].column.take([value.row for value in values])
-    if not isinstance(values[0], str | list | dict):
+    if isinstance(to_python(values[0]), int | float | None):
         with suppress(OverflowError):  # a whole number of over 64 bits
             return pa.array([*map(to_python, values)])
     return _as_text(values)
@@ -62,6 +71,8 @@ def holds(kind: pa.DataType, array: pa.Array) -> bool:
         return True
     if (wider := common_type([kind, array.type])) == pa.string():
         return False
+    if pa.types.is_decimal(array.type) and pa.types.is_floating(kind):  # which Arrow rounds in silence
+        return False
     try:
         cast = array.cast(kind)  # which refuses to round a whole number or a time
         return bool(wider == kind or cast.cast(array.type).equals(array))
@@ -73,15 +84,16 @@ def converted(array: pa.Array, kind: pa.DataType) -> pa.Array:
     """To a type that `holds` it."""
     if array.null_count == len(array):
         return pa.nulls(len(array), kind)
-    try:
-        return array.cast(kind)
-    except _CANNOT_HOLD:
-        return _as_text(array.to_pylist())
+    # Arrow would take a UUID's bytes for UTF-8.
+    if kind != pa.string() or not isinstance(array.type, pa.BaseExtensionType):
+        with suppress(*_CANNOT_HOLD):
+            return array.cast(kind)
+    return _as_text(array.to_pylist())
 
 
 def _as_text(values: Iterable[object]) -> pa.Array:
-    texts = (
-        value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False, default=str)
-        for value in values
-    )
-    return pa.array([text and clean(text) for text in texts], pa.string())
+    def text(value: object) -> str:
+        is_json = isinstance(value, int | float | list | dict)
+        return clean(json.dumps(value, ensure_ascii=False, default=spelled) if is_json else spelled(value))
+
+    return pa.array([None if value is None else text(value) for value in values], pa.string())

@@ -8,7 +8,7 @@ import orjson
 
 from layerwatch.backfill.inputs import SourceRow
 from layerwatch.backfill.judging import Outcome, judge_rows
-from layerwatch.backfill.kept import to_python
+from layerwatch.backfill.kept import spelled, to_python
 from layerwatch.backfill.parts import BLOCK, batches
 from layerwatch.backfill.tally import Tally
 from layerwatch.monitor.profile.flag_probabilities import FlagProbabilities
@@ -51,10 +51,6 @@ def _record(item: SourceRow, outcome: Outcome) -> dict[str, Any]:
 def _json(value: object) -> orjson.Fragment:
     value = to_python(value)
     try:
-        return orjson.Fragment(orjson.dumps(value, default=_text))
+        return orjson.Fragment(orjson.dumps(value, default=spelled))
     except TypeError:  # a lone surrogate, or a whole number of over 64 bits
-        return orjson.Fragment(json.dumps(value, default=_text))
-
-
-def _text(value: object) -> str:
-    return value.hex() if isinstance(value, bytes) else str(value)
+        return orjson.Fragment(json.dumps(value, default=spelled))

@@ -1,17 +1,20 @@
 """Reads a finished folder's rows and verdicts back, for a replay."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from layerwatch.backfill.folder import Folder
-from layerwatch.backfill.inputs import Reading
+from layerwatch.backfill.inputs import Reading, kept_names
 from layerwatch.backfill.parts import COLUMNS, VERDICT
 from layerwatch.connectors.files.arrow import python_rows
 from layerwatch.connectors.files.reader import Row, TextFile
-from layerwatch.connectors.files.tables import SERVED_ROLES, Cells, Columns, matching
+from layerwatch.connectors.files.tables import SERVED_ROLES, Cells, Columns, fold, matching
 from layerwatch.errors import InputError
 from layerwatch.monitor.profile.folder import read_manifest
 from layerwatch.monitor.profile.verdict import Verdict
@@ -48,19 +51,28 @@ class ScoredFolder:
         names |= {"text": "text", "pair": "text_pair", "model_version": "model_version"}
         for role, name in replace(columns, pair=None).without(SERVED_ROLES).required.items():
             names[role] = "text" if role == "text" else self._column(name, role)
-        cells = partial(self._cells, names)
+        cells = partial(self._cells, names, columns.time_format)
         for row, values in TextFile(self._folder.path, columns, cells, False).with_cells():
             yield row, values["verdict"]
 
     def _column(self, name: str, role: str) -> str:
-        if found := matching([*self.manifest.kept_schema.names, *COLUMNS], name):
-            return found[0]
+        """Never one that only shares its name with the files' column, as `source` or `labels` may."""
+        options = self.manifest.options
+        kept = kept_names([options["--keep-columns"] or ""], taken=())
+        stored = {"timestamp": "source_time", "author": "source_author", "label": "source_label"}
+        if not options["--ignore-predictions"]:
+            stored[options["--model-version-column"] or "model_version"] = "model_version"
+        for columns in ({new: new for new in kept}, {old: new for new, old in kept.items()}, stored):
+            if found := matching([*columns], name):
+                return columns[found[0]]
+        keep = f"my_{fold(name)}={name}" if name.casefold() in COLUMNS else name
         advice = f", or name no {role} column, to use the usual one" if role in _USUAL else ""
         raise InputError(
-            f"{self._folder.path} has no column {name!r}. Score the files with --keep-columns {name}{advice}."
+            f"{self._folder.path} has not kept the column {name!r}. "
+            f"Score the files with --keep-columns {keep}{advice}."
         )
 
-    def _cells(self, names: dict[str, str]) -> Cells:
+    def _cells(self, names: dict[str, str], time_format: str | None) -> Cells:
         needed = list(dict.fromkeys(["source", "row", *names.values(), *_FIELDS]))
         for number in range(len(self.manifest.parts)):
             for batch in self._folder.read_part(number, needed).to_batches():
@@ -68,4 +80,16 @@ class ScoredFolder:
                     fields: dict[str, Any] = {name: stored[name] for name in _FIELDS}
                     verdict = None if stored["score"] is None else Verdict(**fields)
                     values = {role: stored[name] for role, name in names.items()}
+                    if time_format and isinstance(time := values.get("time"), str):
+                        values["time"] = _as_read(time, time_format)
                     yield f"{stored['source']}, row {stored['row']}", values | {"verdict": verdict}
+
+
+def _as_read(time: str, form: str) -> str | datetime:
+    """A file's typed times, to which --time-format does not apply, are stored as ISO text."""
+    try:
+        datetime.strptime(time, form)
+    except (ValueError, re.error):
+        with suppress(ValueError):
+            return datetime.fromisoformat(time)
+    return time

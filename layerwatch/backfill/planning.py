@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -31,10 +32,12 @@ def plan(
     inputs = [_identified(file.path) for file in files]
     wanted = Manifest(profile=profile, options=reading.options())
     manifest = folder.read_manifest()
-    if manifest and (change := _change(manifest, wanted, inputs)):
-        if any(folder.path.glob("part-*")):
-            raise InputError(f"{folder.path} cannot be resumed: {change}. {_AFRESH}")
-        manifest = None  # nothing is scored yet, so nothing is lost
+    if manifest:
+        _follow_moves(manifest.inputs, inputs)
+        if (change := _change(manifest, wanted, inputs)) or not any(manifest.parts):
+            if any(manifest.parts) and any(folder.path.glob("part-*")):
+                raise InputError(f"{folder.path} cannot be resumed: {change}. {_AFRESH}")
+            manifest = None  # no row is scored yet, so nothing is lost
     if manifest is None:
         folder.clear()
         manifest = wanted
@@ -61,6 +64,20 @@ def _identified(path: Path) -> StoredInput:
             )
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _follow_moves(stored: Sequence[StoredInput], inputs: Sequence[StoredInput]) -> None:
+    """An input that is gone has moved, if a new one has its name and content."""
+    known, given = {each.path for each in stored}, {each.path for each in inputs}
+    new = defaultdict[tuple[str, str], list[str]](list)
+    for each in inputs:
+        if each.path not in known:
+            new[Path(each.path).name, each.sha256].append(each.path)
+    for each in stored:
+        if each.path not in given and (paths := new[Path(each.path).name, each.sha256]):
+            backwards = each.path[::-1]
+            endings = [len(os.path.commonprefix([path[::-1], backwards])) for path in paths]  # noqa: RUF071
+            each.path = paths.pop(endings.index(max(endings)))  # copies differ only in their folders
 
 
 def _change(stored: Manifest, wanted: Manifest, inputs: Sequence[StoredInput]) -> str | None:

@@ -55,7 +55,7 @@ def connected(address: str | None) -> Iterator[None]:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         except ValueError as error:
             raise InputError(f"Cannot use Ray at {address!r}: {error}") from error
-        except (OSError, RuntimeError, ray.exceptions.RayError) as error:
+        except Exception as error:  # a node that is slow to start raises nothing narrower
             raise ServiceError(f"Cannot reach Ray at {address!r}: {error}") from error
         yield
 

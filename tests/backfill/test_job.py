@@ -113,6 +113,37 @@ def test_new_files_are_added_and_the_output_is_no_input(score, tmp_path, encoded
     assert "cannot be the input too" in score(write(tmp_path / "out" / "_a.jsonl", ["hi"]), *job, status=2)
 
 
+def test_a_job_resumes_after_its_folders_have_moved(score, tmp_path, monkeypatch, encoded):
+    for day in (2, 3):
+        write(tmp_path / "old" / "in" / f"day={day}" / "a.jsonl", traffic(3))
+    job = "in", "--keep-columns", "day", "--out", "out"
+    monkeypatch.chdir(tmp_path / "old")
+    score(*job)
+    monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
+    write(tmp_path / "new" / "in" / "day=1" / "a.jsonl", traffic(3))  # a copy, but a new file
+    score(*job)
+    monkeypatch.chdir(tmp_path)
+    score("new/in", *job[1:-1], "new/out")
+    assert ("".join(row["day"] for row in read(tmp_path / "new" / "out")), len(encoded)) == ("222333111", 9)
+
+
+def test_a_first_run_without_rows_decides_nothing(score, tmp_path):
+    job = write(tmp_path / "in" / "1.jsonl", []).parent, "--keep-columns", "id", "--out", tmp_path / "out"
+    score(*job)
+    write(tmp_path / "in" / "2.jsonl", [{"text": "hi", "id": 7, "prediction": "negative"}])
+    score(*job)
+    assert [(row["id"], row["prediction"]) for row in read(tmp_path / "out")] == [(7, "negative")]
+
+
+def test_partitions_give_columns_whatever_their_files_are_called(score, tmp_path):
+    rows = pd.DataFrame({"text": ["a", "b"], "model_version": ["v1", "v2"], "label": ["x", "y"]})
+    rows.to_parquet(tmp_path / "in", partition_cols=["model_version", "label"])
+    write(tmp_path / "in" / "model_version=v3" / "label" / "part-0.jsonl", [{"text": "c", "label": "z"}])
+    score(tmp_path / "in", "--out", tmp_path / "out")
+    found = [(row["model_version"], row["source_label"]) for row in read(tmp_path / "out")]
+    assert found == [("v1", "x"), ("v2", "y"), ("v3", "z")]
+
+
 def test_a_folder_that_is_busy_foreign_or_damaged_is_refused(score, tmp_path):
     file, out = write(tmp_path / "a.jsonl", traffic(5)), tmp_path / "out"
     with Folder(out).locked():

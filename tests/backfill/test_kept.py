@@ -1,6 +1,7 @@
 import json
 from datetime import date
 from decimal import Decimal
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -40,6 +41,27 @@ def test_parquet_s_columns_keep_their_types(score, tmp_path):
     assert table.select([*others]).to_pydict() == others
     line = json.loads(score(tmp_path / "in", *keep).splitlines()[0])
     assert line.items() >= {"huge": 2**64 - 1, "price": "1.10", "raw": "ff00", "tags": ["a", "b"]}.items()
+    assert line["timestamp"] == "2023-11-14T23:13:20.123456789+0100"
+
+
+def test_no_value_is_rounded_or_garbled_on_its_way_to_text(score, tmp_path):
+    uuid, digits = UUID(int=65), "12345678901234567890.1"
+    columns = {
+        "text": ["a"],
+        "key": pa.array([uuid.bytes], pa.uuid()),
+        "price": [Decimal(digits)],
+        "name": pa.array(["é"], pa.string_view()),
+        "tags": pa.array([[{"v": "a"}]], pa.list_(pa.struct({"v": pa.string_view()}))),
+        "meta": pa.StructArray.from_arrays([TYPED["timestamp"][:1]], ["at"]),
+    }
+    pyarrow.parquet.write_table(pa.table(columns), tmp_path / "a.parquet")
+    other = {"key": "k", "price": 0.5, "name": "n", "tags": None}
+    write(tmp_path / "b.jsonl", [other | {"text": "b", "meta": {"at": "then"}}])
+    score(tmp_path, "--keep-columns", "key,price,name,tags,at=meta.at", "--out", tmp_path / "out")
+    assert [[row[name] for name in (*other, "at")] for row in read(tmp_path / "out")] == [
+        [str(uuid), digits, "é", [{"v": "a"}], "2023-11-14 23:13:20.123456789+01:00"],
+        ["k", "0.5", "n", None, "then"],
+    ]
 
 
 def test_a_dataset_s_class_numbers_get_their_names(score, tmp_path):

@@ -3,6 +3,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import yaml
 
@@ -61,6 +62,28 @@ def test_the_output_replays_as_its_files_do_without_the_model(
     score(*files, *reading, "--keep-columns", "tenant", "--part-rows", 1024, "--out", tmp_path / "out")
     monkeypatch.delattr(Profile, "load")
     assert replay(tmp_path / "out", *options)[1:] == (expected, summary)
+
+
+def test_an_option_names_the_files_column_and_never_the_verdicts(score, replay, tmp_path):
+    rows = [
+        row | {"source": "ab"[n % 2], "labels": ["negative"], "timestamp": START + n}
+        for n, row in enumerate(traffic(200))
+    ]
+    file, out = write(tmp_path / "a.jsonl", rows), tmp_path / "out"
+    score(file, "--keep-columns", "channel=source", "--out", out)
+    options = "--time-column", "timestamp", "--segment-column"
+    expected, _, summary = replay(file, *options, "source")
+    for name in ("source", "channel"):
+        assert replay(out, *options, name)[1:] == (expected, summary)
+    assert "--keep-columns my_labels=labels" in replay(out, "--label-column", "labels", status=2)
+
+
+def test_a_time_format_spares_the_times_that_had_a_type(score, replay, tmp_path):
+    files = tmp_path / "a.parquet", write(tmp_path / "b.jsonl", [{"text": "b", "time": "02/01/2026"}])
+    pd.DataFrame({"text": ["a"], "time": [pd.Timestamp("2026-01-02 01:05+01:00")]}).to_parquet(files[0])
+    score(*files, "--out", tmp_path / "out")
+    expected, _, summary = replay(*files, "--time-format", "%d/%m/%Y")
+    assert replay(tmp_path / "out", "--time-format", "%d/%m/%Y")[1:] == (expected, summary)
 
 
 def test_what_cannot_be_replayed_is_refused_with_the_cause(

@@ -106,7 +106,21 @@ def read_batches(
 
 def _unpacked(array: pyarrow.Array, kind: pyarrow.DataType) -> pyarrow.Array:
     """With the type of its values in the file, however they were packed."""
-    return array.cast(kind.value_type if types.is_dictionary(kind) else kind)
+    return array.cast(_plain(kind))
+
+
+def _plain(kind: pyarrow.DataType) -> pyarrow.DataType:
+    """Without dictionaries, and without views, which Arrow can neither unpack into nor pick rows from."""
+    if types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    if types.is_struct(kind):
+        return pyarrow.struct([field.with_type(_plain(field.type)) for field in kind])
+    if types.is_list(kind) or types.is_large_list(kind):
+        listed = pyarrow.list_ if types.is_list(kind) else pyarrow.large_list
+        return listed(kind.value_field.with_type(_plain(kind.value_type)))
+    if types.is_string_view(kind):
+        return pyarrow.string()
+    return pyarrow.binary() if types.is_binary_view(kind) else kind
 
 
 def _pieces(batch: pyarrow.RecordBatch) -> Iterator[tuple[pyarrow.RecordBatch, int]]:

@@ -22,6 +22,7 @@ _NO_DATA = re.compile(r"~\$|(README(\.\w+)?|Thumbs\.db|desktop\.ini|lost\+found)
 class InputFile(NamedTuple):
     path: Path  # a workbook's may end in #SHEET
     table: Path | None = None  # the folder, if it is one of a table's parts
+    root: Path | None = None  # what the user named. Folders below that, such as `label=spam`, give columns
 
 
 def find_files(paths: Iterable[Path], skips: Callable[[Path], bool]) -> list[InputFile]:
@@ -29,7 +30,7 @@ def find_files(paths: Iterable[Path], skips: Callable[[Path], bool]) -> list[Inp
     found: dict[str, InputFile] = {}
     for path in paths:
         for file in _under(path, skips):
-            found.setdefault(os.path.realpath(file.path), file)
+            found.setdefault(os.path.realpath(file.path), file._replace(root=path))
     return list(found.values())
 
 
@@ -95,12 +96,19 @@ def _names(folder: Path) -> list[str]:
 
 
 def read_parts(folder: Path, parts: Sequence[Path], columns: Columns, encoding: str | None) -> Cells:
-    """A column by which the table was partitioned is only in the folders' names, as in `label=spam`."""
     for part in parts:
-        pairs = (name.partition("=") for name in part.relative_to(folder).parts[:-1])
-        stored = {unquote(key): None if value == _NULL else unquote(value) for key, _, value in pairs}
-        shared = {role: stored[name] for role, name in columns.present(list(stored), part).items()}
+        shared = partition_values(folder, part, columns)
         rest = columns.without(shared)
         with open_source(part, encoding) as source:
-            for where, values in choose_reader(source, rest, source.suffix)(source, rest):
-                yield where, values and values | shared
+            yield from with_values(choose_reader(source, rest, source.suffix)(source, rest), shared)
+
+
+def partition_values(folder: Path, file: Path, columns: Columns) -> dict[str, str | None]:
+    """By role. A column by which a table was partitioned is only in folders' names, as in `label=spam`."""
+    pairs = (name.split("=", 1) for name in file.relative_to(folder).parts[:-1] if "=" in name)
+    stored = {unquote(key): None if value == _NULL else unquote(value) for key, value in pairs}
+    return {role: stored[name] for role, name in columns.present(list(stored), file).items()}
+
+
+def with_values(cells: Cells, shared: dict[str, str | None]) -> Cells:
+    return ((where, values and values | shared) for where, values in cells)

@@ -14,7 +14,13 @@ from typing import Any, NamedTuple
 
 from layerwatch.connectors.files.class_names import ClassName, ClassNames
 from layerwatch.connectors.files.delimited import read_delimited
-from layerwatch.connectors.files.folders import InputFile, find_parts, read_parts
+from layerwatch.connectors.files.folders import (
+    InputFile,
+    find_parts,
+    partition_values,
+    read_parts,
+    with_values,
+)
 from layerwatch.connectors.files.formats import Reader, choose_reader
 from layerwatch.connectors.files.label_studio_tasks import Disputed
 from layerwatch.connectors.files.sheets import is_workbook, open_sheets
@@ -206,13 +212,9 @@ def labelled_text(where: str, values: Mapping[str, Any]) -> Row:
 
 @contextmanager
 def open_input(file: InputFile, columns: Columns, encoding: str | None) -> Iterator[TextFile]:
-    if file.table is None:
-        with open_texts(file.path, columns, encoding) as rows:
-            yield rows
-    else:
-        yield TextFile(
-            file.path, columns, partial(read_parts, file.table, [file.path], columns, encoding), False
-        )
+    shared = partition_values(file.root or file.path, file.path, columns)
+    with open_texts(file.path, columns.without(shared), encoding) as own:
+        yield TextFile(file.path, columns, lambda: with_values(own.cells(), shared), own.is_spreadsheet)
 
 
 @contextmanager
