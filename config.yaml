@@ -13,7 +13,7 @@ profiles: {}                  # with message.model_version, a folder for each ve
 model:                        # where the profile's model is now, if it has moved
 models: {}                    # the same for each version in `profiles`: {v2: /models/v2}
 members: []                   # the same for an ensemble's other models, in their order
-companion:                    # the same for the companion encoder
+companion:                    # the same for the profile's companion encoder; see docs/profiles.md
 device: auto                  # auto (CUDA if there is a GPU), cpu, cuda or cuda:1
 delivery: at_least_once       # or exactly_once: outputs and offsets in one Kafka transaction
 
@@ -63,7 +63,7 @@ message:                      # see docs/messages.md
   text: text                  # JMESPath to a string or a list of them; the default also reads `instances`
   text_pair: text_pair        # JMESPath to the second text, or a list of them, for classifiers of pairs
   segment:                    # JMESPath to a tenant, language or the like; each gets its own rate and tests
-  author:                     # JMESPath to a user's id, so that one person cannot make a surge
+  author:                     # JMESPath to a user's id, so that one person cannot make a surge or a large topic
   id:                         # JMESPath to the message's id, by which its true label finds it
   prediction:                 # JMESPath to the served answer: what production predicted; see docs/models.md
   confidence:                 # JMESPath to that answer's probability
@@ -168,8 +168,8 @@ serve:                        # for `layerwatch serve`, which needs no `kafka` s
   max_text_chars: 100000      # of one text; the model reads only as far as its token limit
   max_wait_seconds: 10        # refuse a request that would wait longer than this for other requests
 
-review:                       # for `layerwatch review`; see docs/console.md and docs/review.md
-  listen: "127.0.0.1:8470"    # any address but loopback needs a token
+review:                       # the console; scorers apply `precision` and `sample_rate`. See docs/review.md
+  listen: "127.0.0.1:8470"    # any address but loopback needs a token; see docs/console.md
   url:                        # the console's address in alerts' links; by default http:// and `listen`
   store: review.db            # SQLite, on a local disk; one for each monitor
   token:                      # better set as LAYERWATCH_REVIEW__TOKEN
@@ -177,6 +177,6 @@ review:                       # for `layerwatch review`; see docs/console.md and
   retention_days: 30          # keep undecided items, and the texts that alerts quote, this long
   decided_retention_days:     # keep decided items this long after their last message or decision; by default for ever
   history_days: 366           # keep windows and incidents this long, without their users' text
-  precision:                  # such as 0.8: send only so many flags that this share is right; see docs/precision.md
+  precision:                  # such as 0.8: send only the likeliest flags, so this share is OOD; see docs/precision.md
   max_per_hour:               # keep only this many new flags an hour, shared out among their topics
   sample_rate: 0              # queue this share of all messages at random; decisions on them are true labels
