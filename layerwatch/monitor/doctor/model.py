@@ -1,5 +1,6 @@
 """Whether the profile loads, on which device, and what it makes of live messages."""
 
+from layerwatch.detectors.products import HAS_ONEDNN
 from layerwatch.errors import InputError
 from layerwatch.monitor.config.settings import Settings
 from layerwatch.monitor.doctor.fields import check_fields
@@ -55,9 +56,9 @@ def _describe(profile: Profile, version: str | None) -> str:
 
 def _check_precision(profile: Profile) -> Finding:
     device, precision = profile.encoder.device, profile.encoder.precision
-    if (device.type, precision) == ("cpu", "bf16"):
+    if (device.type, precision) == ("cpu", "bf16") and not HAS_ONEDNN:
         advice = "Give it a GPU, or fit again with --precision fp32 or int8."
-        return warning(f"The profile is bf16, which many CPUs run slowly. {advice}")
+        return warning(f"The profile is bf16, which this kind of CPU may run slowly. {advice}")
     return ok(f"{device}, at {precision}.")
 
 

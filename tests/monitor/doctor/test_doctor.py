@@ -187,7 +187,8 @@ def test_the_registry_decodes_and_its_refusal_differs_from_its_outage(doctor, to
             assert "hunter2" not in report.all
 
 
-def test_without_a_broker_the_profile_is_still_checked(doctor, no_broker, model, tmp_path):
+def test_without_a_broker_the_profile_is_still_checked(doctor, no_broker, model, tmp_path, monkeypatch):
+    monkeypatch.setattr("layerwatch.monitor.doctor.model.HAS_ONEDNN", False)  # as on ARM
     layerwatch.fit(model, REFERENCE, calibration=CALIBRATION, precision="bf16").save(tmp_path / "p")
     config = {"profile": "p", "device": "cpu", "kafka": no_broker}
     report = doctor(config)
@@ -198,6 +199,8 @@ def test_without_a_broker_the_profile_is_still_checked(doctor, no_broker, model,
     )
     assert no_broker["bootstrap_servers"] in report["broker"]
     assert "warning: The profile is bf16" in report["device"]
+    monkeypatch.setattr("layerwatch.monitor.doctor.model.HAS_ONEDNN", True)
+    assert "device" in doctor(config).marked("ok")
     report = doctor(config | {"device": "cuda:99"})
     assert (report.status, report.marked("failed")) == (2, ["broker", "device"])
 
