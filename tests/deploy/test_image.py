@@ -25,9 +25,9 @@ def test_the_builder_gets_what_the_wheel_needs_and_nothing_else():
     assert {PROJECT["project"]["readme"], *wheel["packages"], *wheel["force-include"]} <= allowed
 
 
-def test_every_extra_for_running_is_installed():
+def test_every_extra_for_live_traffic_is_installed():
     defaults = dict(line.split("=") for line in instructions("ARG", last_stage=False))
-    extras = PROJECT["project"]["optional-dependencies"].keys() - {"dev", "benchmarks"}
+    extras = PROJECT["project"]["optional-dependencies"].keys() - {"dev", "benchmarks", "peers", "ray"}
     assert set(defaults["EXTRAS"].split(",")) == extras
 
 
