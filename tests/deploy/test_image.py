@@ -49,7 +49,7 @@ def test_torch_needs_no_compiler(monkeypatch):
 def test_the_commands_and_paths_of_the_docs_exist():
     page = (ROOT / "docs" / "deploy.md").read_text(encoding="utf-8").replace("\\\n", "")
     commands = re.findall(r"(?:-- layerwatch|--rm monitor|layerwatch:[cg]pu) +([a-z][^#\n`]*)", page)
-    assert {command.split()[0] for command in commands} == {"run", "fit", "doctor"}
+    assert {command.split()[0] for command in commands} == {"run", "fit", "doctor", "serve"}
     for command in commands:
         parse(command.split())
     for path in re.findall(r"(?<![\w/])deploy/[\w/.-]*", page):

@@ -64,7 +64,8 @@ def test_every_old_flag_can_join_a_topic(tmp_path, number):
         with old.writing() as database:
             database.execute("UPDATE items SET decision = NULL")
         flags = list(selected(old, Selection(kind="flags")))
-        fill(old, [record(f"{flag['text']} too", embedding=flag["embedding"]) for flag in flags])
+        # Most of these flags have no embedding, and are then only alike if all their words are.
+        fill(old, [record(f"{flag['text']} {flag['text']}", embedding=flag["embedding"]) for flag in flags])
         grouped = {item["key"] for topic in topics_in(old) for item in topic["items"]}
     assert grouped > {flag["key"] for flag in flags} != set()
 
