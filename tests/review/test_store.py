@@ -58,14 +58,18 @@ def test_old_items_are_found_by_todays_searches_and_filters(tmp_path, number):
         assert len(list(selected(old, Selection(since=0)))) == count
 
 
+def twin(flag):
+    """Another text of the same words. Most old flags have no embedding, and so need all of them alike."""
+    return f"{flag['text']} {flag['text_pair'] or flag['text']}"
+
+
 @pytest.mark.parametrize("number", [1, 2, 3, 4])
 def test_every_old_flag_can_join_a_topic(tmp_path, number):
     with closing(Store(copy_of(number, tmp_path))) as old:
         with old.writing() as database:
             database.execute("UPDATE items SET decision = NULL")
         flags = list(selected(old, Selection(kind="flags")))
-        # Most of these flags have no embedding, and are then only alike if all their words are.
-        fill(old, [record(f"{flag['text']} {flag['text']}", embedding=flag["embedding"]) for flag in flags])
+        fill(old, [record(twin(flag), embedding=flag["embedding"]) for flag in flags])
         grouped = {item["key"] for topic in topics_in(old) for item in topic["items"]}
     assert grouped > {flag["key"] for flag in flags} != set()
 
