@@ -1,7 +1,6 @@
 """The `layerwatch` command."""
 
 import logging
-import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -14,6 +13,7 @@ from layerwatch.cli import (
     demo,
     detectors,
     doctor,
+    environment,
     evaluate,
     fit,
     grafana,
@@ -73,9 +73,7 @@ def _options(
 
 
 def main() -> None:
-    # torch would keep a CPU kernel for each of 1,024 batch shapes, which pins hundreds of MB of heap.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16")
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    environment.set_defaults()
     logs.for_a_command()
     guard_terminal()
     try:

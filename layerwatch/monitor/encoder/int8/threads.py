@@ -20,7 +20,9 @@ _SOFT_PAUSE = 1  # OpenMP ends the calling thread's helpers, and starts others w
 
 def map_in_threads(run: Callable[[_Work], _Result], passes: Iterable[_Work]) -> list[_Result]:
     # After torch's last step, its idle threads would spin for milliseconds on the cores that the passes need.
-    _call_if_linked("omp_pause_resource_all", _SOFT_PAUSE)
+    # Ending them costs less than that, but more than the short spin that the commands ask for.
+    if "GOMP_SPINCOUNT" not in os.environ:
+        _call_if_linked("omp_pause_resource_all", _SOFT_PAUSE)
     return list(_workers(torch.get_num_threads(), os.getpid()).map(run, passes))
 
 
