@@ -1,4 +1,4 @@
-"""Variables that libraries read as they load. They hold for a whole process, so only the commands set them."""
+"""Variables that libraries read as they load. They hold for a whole process, so only commands set them."""
 
 import os
 
