@@ -20,13 +20,15 @@ _LOAD_SECONDS = 15
 
 def through_kafka(subject: Subject, rounds: int, kafka: str, folder: Path) -> Iterator[tuple]:
     """At int8, on sst2: the rate at which a backlog drains, and the latency at half of that rate."""
-    yield "messages/s", "p50 at half load, ms", "p99", "peak GB"
+    yield "messages/s", "p50 at half load, ms", "p99", "p99 of each round", "peak GB"
     messages = subject.messages("sst2")
     with closing(_Monitor(kafka, subject.profile("int8"), folder)) as monitor:
         monitor.rate(messages[:64])
         rate = np.median([monitor.rate(3 * messages) for _ in range(rounds)])
-        p50, p99 = 1000 * np.quantile(monitor.latencies(messages, rate), [0.5, 0.99])
-        yield f"{rate:.1f}", f"{p50:,.0f}", f"{p99:,.0f}", f"{monitor.peak_memory() / 1e9:.2f}"
+        taken = 1000 * np.array([monitor.latencies(messages, rate) for _ in range(rounds)])
+        p50, p99 = np.quantile(taken, [0.5, 0.99])
+        each = ", ".join(f"{ms:.0f}" for ms in np.quantile(taken, 0.99, axis=1))
+        yield f"{rate:.1f}", f"{p50:,.0f}", f"{p99:,.0f}", each, f"{monitor.peak_memory() / 1e9:.2f}"
 
 
 class _Monitor:

@@ -6,7 +6,8 @@ import os
 def set_defaults() -> None:
     shorten_spinning()
     # torch would keep a CPU kernel for each of 1,024 batch shapes, which pins hundreds of MB of heap.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16")
+    # These are enough for the detector on small batches, where making kernels anew would double its time.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
