@@ -20,15 +20,17 @@ _LOAD_SECONDS = 15
 
 def through_kafka(subject: Subject, rounds: int, kafka: str, folder: Path) -> Iterator[tuple]:
     """At int8, on sst2: the rate at which a backlog drains, and the latency at half of that rate."""
-    yield "messages/s", "p50 at half load, ms", "p99", "p99 of each round", "peak GB"
+    yield "messages/s", "p50 at half load, ms", "p99", "p99 of each round", "peak GB", "bytes a verdict"
     messages = subject.messages("sst2")
     with closing(_Monitor(kafka, subject.profile("int8"), folder)) as monitor:
         monitor.rate(messages[:64])
         rate = np.median([monitor.rate(3 * messages) for _ in range(rounds)])
+        size = monitor.bytes_read / monitor.verdicts_read
         taken = 1000 * np.array([monitor.latencies(messages, rate) for _ in range(rounds)])
         p50, p99 = np.quantile(taken, [0.5, 0.99])
         each = ", ".join(f"{ms:.0f}" for ms in np.quantile(taken, 0.99, axis=1))
-        yield f"{rate:.1f}", f"{p50:,.0f}", f"{p99:,.0f}", each, f"{monitor.peak_memory() / 1e9:.2f}"
+        peak = monitor.peak_memory() / 1e9
+        yield f"{rate:.1f}", f"{p50:,.0f}", f"{p99:,.0f}", each, f"{peak:.2f}", f"{size:.0f}"
 
 
 class _Monitor:
@@ -40,6 +42,7 @@ class _Monitor:
         self._scores = self._stack.enter_context(closing(self._topics.cluster.consumer("benchmark")))
         self._scores.assign([TopicPartition(f"{self._topics.input}.scores", 0, OFFSET_BEGINNING)])
         self._producer = self._topics.cluster.producer()
+        self.bytes_read = self.verdicts_read = 0
 
     def rate(self, messages: list[str]) -> float:
         started = time.perf_counter()
@@ -71,7 +74,9 @@ class _Monitor:
             assert self._monitor.process.poll() is None, self._monitor.log.read_text()
             if (record := self._scores.poll(5)) is not None and record.error() is None:
                 now = time.time()
+                self.bytes_read += len(record.value())
                 taken += [
                     now - at / 1000 for at in orjson.loads(record.value()).get("columns", {}).get("time", ())
                 ]
+        self.verdicts_read += len(taken)
         return taken
