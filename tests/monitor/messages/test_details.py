@@ -11,7 +11,8 @@ from layerwatch.connectors.kafka.interface import Record
 from layerwatch.monitor.config.message import MessageSettings
 from layerwatch.monitor.messages.decoding import Decoder
 from layerwatch.monitor.messages.details import UNMATCHED
-from tests.monitor.messages import test_avro, test_protobuf
+from tests.monitor.messages import test_protobuf
+from tests.support import avro_notes
 from tests.support.registry import avro
 
 PATHS = {"id": "id", "prediction": "label", "confidence": "score", "model_version": "model"}
@@ -25,7 +26,9 @@ def details(value, decode=None, **paths):
 
 
 def test_json_avro_and_protobuf_give_the_same(tmp_path):
-    schema = test_avro.record("Call", text="string", id="long", label="string", score="float", model="string")
+    schema = avro_notes.record(
+        "Call", text="string", id="long", label="string", score="float", model="string"
+    )
     (tmp_path / "call.avsc").write_text(json.dumps(schema))
     from_avro = Decoder(MessageSettings(format="avro", schema_file=tmp_path / "call.avsc", **PATHS))
     fields = {"text": "string", "id": "int64", "label": "string", "score": "float", "model": "string"}

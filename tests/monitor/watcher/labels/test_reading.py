@@ -5,8 +5,9 @@ import pytest
 from layerwatch.connectors.kafka.interface import Record
 from layerwatch.monitor.records.label import message_key
 from layerwatch.monitor.watcher.labels.reading import LabelReader
-from tests.monitor.messages import test_avro, test_protobuf
+from tests.monitor.messages import test_protobuf
 from tests.monitor.watcher.labels.test_join import NOW, settings
+from tests.support import avro_notes
 from tests.support.registry import avro, framed, registry
 
 
@@ -61,7 +62,7 @@ def test_incomplete_entries_of_a_list_neither_shift_nor_lose_the_others():
 
 
 def test_avro_and_protobuf_labels():
-    schema = test_avro.record("Truth", id="long", label=["null", "string"])
+    schema = avro_notes.record("Truth", id="long", label=["null", "string"])
     proto = test_protobuf.file("truth.proto", test_protobuf.message("Truth", id="int64", label="int32"))
     with registry() as server:
         read = LabelReader(settings(message={"registry": {"url": server.url}}))
