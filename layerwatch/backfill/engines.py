@@ -11,11 +11,13 @@ import pyarrow as pa
 from layerwatch.backfill.folder import Folder, Manifest
 from layerwatch.backfill.judging import Outcome, judge_rows
 from layerwatch.backfill.kept import converted
-from layerwatch.backfill.parts import BLOCK, COLUMNS, TALLY, VERDICT, batches, unscored_rows
+from layerwatch.backfill.parts import COLUMNS, TALLY, VERDICT, unscored_rows
 from layerwatch.backfill.place import ProfilePlace
 from layerwatch.backfill.tally import Tally
+from layerwatch.batches import batches
 from layerwatch.errors import InputError
 from layerwatch.monitor.profile.folder import read_manifest
+from layerwatch.monitor.profile.inputs import BLOCK
 
 Scored: TypeAlias = Generator[pa.Table, None, None]
 Engine: TypeAlias = Callable[[ProfilePlace, Folder, Manifest, range], Scored]

@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from layerwatch.backfill.engines import Engine
 from layerwatch.backfill.folder import Folder, Manifest
-from layerwatch.backfill.parts import BLOCK, TALLY, VERDICT, batches, texts
+from layerwatch.backfill.parts import TALLY, VERDICT, texts
 from layerwatch.backfill.place import ProfilePlace
 from layerwatch.backfill.tally import Tally
+from layerwatch.batches import batches
 from layerwatch.monitor.profile.flag_probabilities import FlagProbabilities
-from layerwatch.monitor.profile.inputs import Progress
+from layerwatch.monitor.profile.inputs import BLOCK, Progress
 from layerwatch.monitor.profile.verdict import Verdict
 
 

@@ -1,9 +1,9 @@
 """Gives every row a verdict, or the reason why it has none."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
-from layerwatch.backfill.parts import batches
+from layerwatch.batches import batches
 from layerwatch.connectors.files.reader import Row
 from layerwatch.errors import ServiceError
 from layerwatch.monitor.profile.profile import Profile
@@ -12,6 +12,7 @@ from layerwatch.monitor.profile.verdict import Verdict
 from layerwatch.text import Text, clean
 
 _ERROR_CHARS = 300
+_T = TypeVar("_T")
 
 
 class Outcome(NamedTuple):
@@ -34,19 +35,23 @@ def judge_rows(profile: Profile, rows: Sequence[Row], served: bool) -> list[Outc
 
 def _judge(profile: Profile, texts: Sequence[Text]) -> Sequence[Verdict | str]:
     """Halves the texts until it has those on which the model raises."""
-    if not isinstance(result := _attempt(profile, texts), str):
+
+    def judge() -> list[Verdict]:
+        return profile.judge(profile.encoder.encode(texts))
+
+    if not isinstance(result := _attempt(judge), str):
         return result
     if half := len(texts) // 2:
         return [*_judge(profile, texts[:half]), *_judge(profile, texts[half:])]
-    if isinstance(probed := _attempt(profile, [profile.fit.examples[0][0]]), str):
+    if isinstance(probed := _attempt(profile.probe), str):
         raise ServiceError(f"Even on a reference text, {probed}.")
-    result = _attempt(profile, texts)  # a lack of memory, say, may have passed
+    result = _attempt(judge)  # a lack of memory, say, may have passed
     return [result] if isinstance(result, str) else result
 
 
-def _attempt(profile: Profile, texts: Sequence[Text]) -> list[Verdict] | str:
+def _attempt(step: Callable[[], _T]) -> _T | str:
     try:
-        return profile.judge(profile.encoder.encode(texts))
+        return step()
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # a panic in the Rust tokenizer is no Exception

@@ -9,9 +9,10 @@ import orjson
 from layerwatch.backfill.inputs import SourceRow
 from layerwatch.backfill.judging import Outcome, judge_rows
 from layerwatch.backfill.kept import spelled, to_python
-from layerwatch.backfill.parts import BLOCK, batches
 from layerwatch.backfill.tally import Tally
+from layerwatch.batches import batches
 from layerwatch.monitor.profile.flag_probabilities import FlagProbabilities
+from layerwatch.monitor.profile.inputs import BLOCK
 from layerwatch.monitor.profile.profile import Profile
 from layerwatch.monitor.profile.verdict import NO_VERDICT, SCHEMA
 from layerwatch.text import parts

@@ -2,23 +2,19 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
 from layerwatch.backfill.inputs import SourceRow
 from layerwatch.backfill.kept import joined, to_array
 from layerwatch.connectors.files.reader import Row, label_name
+from layerwatch.monitor.profile.inputs import BLOCK
 from layerwatch.text import Text, parts
 
-# Rows that wait for each other, so that the first flags' probabilities are not judged by the past alone.
-# A part holds whole blocks, so its size changes no result.
-BLOCK = 1024
 _PART_BYTES = 8 * 2**20  # after which no block is added, so that long texts take no more memory or time
 TALLY = b"layerwatch.tally"  # the key under which a part's metadata has the counts of its rows
 
-_T = TypeVar("_T")
 _TEXT, _NUMBER = pa.string(), pa.float64()
 _ANSWER = {"prediction": _TEXT, "confidence": _NUMBER, "labels": pa.list_(_TEXT), "value": _NUMBER}
 _NEIGHBOUR = pa.struct({"text": _TEXT, "label": _TEXT, "similarity": _NUMBER})
@@ -41,12 +37,6 @@ COLUMNS = _PLACE_AND_TEXT | VERDICT | {"model_answer": pa.struct(_ANSWER), "erro
 _UNSCORED = pa.schema(_PLACE_AND_TEXT | _FOR_REPLAY | {"prediction": _TEXT})
 
 
-def batches(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, size)):
-        yield batch
-
-
 def no_rows(kept: Sequence[str]) -> pa.Table:
     return pa.schema([*_UNSCORED, *(pa.field(name, _TEXT) for name in kept)]).empty_table()
 
@@ -54,7 +44,10 @@ def no_rows(kept: Sequence[str]) -> pa.Table:
 def unscored_parts(
     blocks: Iterable[Sequence[SourceRow]], kept: Sequence[str], rows: int
 ) -> Iterator[pa.Table]:
-    """A kept column has the type that suits its values in that part."""
+    """A part holds whole blocks, so its size changes no result.
+
+    A kept column has the type that suits its values in that part.
+    """
     waiting: list[pa.RecordBatch] = []
     for block in blocks:
         waiting.append(_unscored(block, kept))

@@ -12,12 +12,13 @@ import pyarrow as pa
 from layerwatch.backfill.folder import Folder, Manifest, StoredInput
 from layerwatch.backfill.inputs import Reading, SourceRow
 from layerwatch.backfill.kept import common_type, holds
-from layerwatch.backfill.parts import BLOCK, batches, no_rows, unscored_parts
+from layerwatch.backfill.parts import no_rows, unscored_parts
+from layerwatch.batches import batches
 from layerwatch.connectors.files.folders import InputFile
 from layerwatch.connectors.files.reader import open_input
 from layerwatch.connectors.files.workbooks import split_sheet
 from layerwatch.errors import InputError
-from layerwatch.monitor.profile.inputs import Progress, are_served
+from layerwatch.monitor.profile.inputs import BLOCK, Progress, are_served
 from layerwatch.text import clean
 
 log = logging.getLogger(__name__)

@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
+from layerwatch.batches import batches
 from layerwatch.connectors.files import Row
 from layerwatch.detectors.wilson import wilson_interval
 from layerwatch.errors import InputError
@@ -116,7 +116,7 @@ class ProfileDiff:
     def _judge(self, texts: Iterator[Text]) -> Iterator[_Judged]:
         old, new = self._old, self._new
         once = _interchangeable(old.encoder, new.encoder)
-        while chunk := list(islice(texts, old.encoder.chunk)):
+        for chunk in batches(texts, old.encoder.chunk):
             features = old.encoder.encode(chunk)
             theirs = features if once else new.encoder.encode(chunk)
             yield from map(_Judged, chunk, old.judge(features), new.judge(theirs))

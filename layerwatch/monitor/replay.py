@@ -4,11 +4,12 @@ import logging
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from itertools import groupby, islice, tee
+from itertools import groupby, tee
 from typing import Protocol, TypeAlias
 
 from msgspec import json, msgpack
 
+from layerwatch.batches import batches
 from layerwatch.connectors.files.reader import Row
 from layerwatch.connectors.kafka.interface import ConsumerLag, Output, Record
 from layerwatch.monitor.config.settings import Settings
@@ -160,7 +161,7 @@ def _judge(profile: Profile, messages: Iterable[Message]) -> Iterator[tuple[Mess
 def _judge_by_version(
     main: Profile, by_version: Mapping[str, Profile], messages: Iterator[Message]
 ) -> Iterator[tuple[Message, Verdict]]:
-    while batch := list(islice(messages, _MIXED_BATCH)):
+    for batch in batches(messages, _MIXED_BATCH):
         judged = [
             pair
             for version, profile in [*by_version.items(), (None, main)]
@@ -207,7 +208,7 @@ def replay_verdicts(
     has_labels = False
     with closing(PastLabels(settings)) as labels:
         for end, scored in groupby(judged, window_end):
-            while batch := list(islice(scored, _BATCH)):
+            for batch in batches(scored, _BATCH):
                 some, theirs = zip(*batch, strict=True)
                 feed(writer.scores([m.record for m in some], some, theirs, 1, end - 1))
                 true = [Label.of(message_key(settings.name, m.id), 0, 0, m.source) for m in some if m.id]

@@ -15,6 +15,8 @@ Texts: TypeAlias = Path | Iterable[Text | Row]
 Progress: TypeAlias = Callable[[str, int], Callable[[int], None]]
 """Told a step's name and size as it starts; returns what to call with each amount done."""
 
+BLOCK = 1024  # texts that wait for each other, so that the first flags are not judged by the past alone
+
 
 def no_progress(step: str, size: int) -> Callable[[int], None]:
     return lambda done: None

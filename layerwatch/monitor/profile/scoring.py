@@ -3,16 +3,15 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from layerwatch.batches import batches
 from layerwatch.connectors.files import Row
 from layerwatch.errors import InputError
 from layerwatch.monitor.heads import Head, Served
 from layerwatch.monitor.profile.flag_probabilities import FlagProbabilities
-from layerwatch.monitor.profile.inputs import Texts, are_served, as_rows
+from layerwatch.monitor.profile.inputs import BLOCK, Texts, are_served, as_rows
 from layerwatch.monitor.profile.profile import Profile
 from layerwatch.monitor.profile.verdict import Verdict
 from layerwatch.text import Text
-
-_BLOCK = 1024  # texts that wait for each other, so that the first flags are not judged by the past alone
 
 
 def score(profile: Profile, texts: Texts) -> list[Verdict]:
@@ -48,7 +47,7 @@ def _with_probabilities(
     profile: Profile, texts: Iterator[Text], verdicts: Iterator[Verdict]
 ) -> Iterator[Verdict]:
     probabilities = FlagProbabilities(profile.calibration)
-    while block := list(islice(verdicts, _BLOCK)):
+    for block in batches(verdicts, BLOCK):
         yield from probabilities.add(islice(texts, len(block)), block)
 
 

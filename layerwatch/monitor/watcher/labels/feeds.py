@@ -9,12 +9,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from threading import Event, Lock, Thread
 
 import msgspec
 import orjson
 
+from layerwatch.batches import batches
 from layerwatch.connectors.kafka.follower import Position, follow
 from layerwatch.connectors.kafka.interface import Record
 from layerwatch.connectors.schema_registry import RegistryError
@@ -199,7 +200,7 @@ class Feeds:
 
     def _take_labels(self, batch: list[Record]) -> None:
         labels = chain.from_iterable(map(self._labels_in, batch))
-        while some := list(islice(labels, _LABELS_A_TURN)):
+        for some in batches(labels, _LABELS_A_TURN):
             with self.locked():
                 self.join.add_labels(some, now())
             self.last_label = now()
