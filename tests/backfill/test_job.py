@@ -195,7 +195,7 @@ def test_a_text_that_the_model_fails_on_gets_an_error_but_a_broken_model_stops_t
         return encode(encoder, texts)
 
     monkeypatch.setattr(Encoder, "encode", failing)
-    assert "Even on a reference text" in score(file, "--out", tmp_path / "out", status=1)
+    assert "even on a reference text" in score(file, "--out", tmp_path / "out", status=1)
     fails = NORMAL[3].__eq__
     assert "1 rows have a text on which the model fails" in score(file, "--out", tmp_path / "out")
     errors = [None] * 3 + ["the model raised IndexError: no such token"] + [None] * 5
