@@ -5,9 +5,11 @@ import os
 
 def set_defaults() -> None:
     shorten_spinning()
-    # torch would keep a CPU kernel for each of 1,024 batch shapes, which pins hundreds of MB of heap.
+    # oneDNN would keep a CPU kernel for each of 1,024 batch shapes, which pins hundreds of MB of heap.
     # These are enough for the detector on small batches, where making kernels anew would double its time.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+    # torch has a cache of its own in front of that one. With 128 entries, a very small model slows down.
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "256")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
