@@ -1,7 +1,6 @@
 """An encoder that runs the model once for each text, so that the real `fit` can run many times."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from unittest import mock
 
 import torch
@@ -9,6 +8,7 @@ import torch
 import layerwatch
 from benchmarks.quality.cache import Prepared
 from benchmarks.quality.tasks import MAX_TOKENS
+from layerwatch.batches import batches
 from layerwatch.connectors.files import Row
 from layerwatch.detectors.base import Features
 from layerwatch.monitor.encoder.encoder import Encoder
@@ -26,8 +26,7 @@ class Remembering(Encoder):
         self._places = {row.text: i for i, row in enumerate(r for part in parts for r in prepared.rows[part])}
 
     def stream(self, texts: Iterable[Text]) -> Iterator[Features]:
-        remaining = iter(texts)
-        while chunk := list(islice(remaining, self.chunk)):
+        for chunk in batches(texts, self.chunk):
             if new := [text for text in chunk if text not in self._places]:
                 self._places |= {text: i for i, text in enumerate(new, len(self._features))}
                 self._features = Features.join([self._features, self.encode(new)])

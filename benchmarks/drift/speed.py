@@ -5,7 +5,6 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
@@ -16,6 +15,7 @@ from confluent_kafka import Producer
 
 from benchmarks.drift.pools import Pool
 from benchmarks.drift.trial import Trial
+from layerwatch.batches import batches
 from layerwatch.monitor.records.columns import Columns
 from layerwatch.text import digest
 from scripts.local_kafka import LocalKafka
@@ -110,7 +110,7 @@ def _watch(address: str, folder: Path, records: Iterator[dict], messages: int) -
         gate.begin_transaction()
         gate.produce(f"{topics.input}.scores", b"")
         gate.flush()
-        while values := list(map(msgspec.json.encode, islice(records, 100))):
+        for values in batches(map(msgspec.json.encode, records), 100):
             topics.send(values, partition=0, suffix=".scores")
         eventually(lambda: monitor.metric("watcher_active"))
         samples = [_sample(monitor)]

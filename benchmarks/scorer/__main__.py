@@ -21,6 +21,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.common import print_table, texts
+from layerwatch.batches import batches
 from scripts.local_kafka import LocalKafka
 from tests.support.services import Topics
 
@@ -111,7 +112,7 @@ def main() -> None:
         checkouts = filter(None, (Path(__file__).parents[2], options.against))
         scorers = [FreeScorer(checkout, stack) for checkout in checkouts]
         topics, backlog = Topics(broker.address), values(options.messages)
-        while some := list(islice(backlog, 3_000)):
+        for some in batches(backlog, 3_000):
             topics.send(some)
         for scorer in scorers:
             scorer.wait_until_loaded()
