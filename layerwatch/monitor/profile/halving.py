@@ -27,7 +27,7 @@ class Halving:
     ) -> Iterator[tuple[Sequence[_Item], _Result | str]]:
         """Gives the items in order: groups with their result, and single ones with why they have none.
 
-        Raises ServiceError if the model would fail on any text.
+        Raises ServiceError if the probe fails too.
         """
         outcome = self._attempt(lambda: model(items))
         if isinstance(outcome, str):
